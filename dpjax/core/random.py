@@ -1,0 +1,160 @@
+"""Random numbers for many chains at once, addressed by position instead of drawn in sequence.
+
+A number is the Philox-2x32-10 hash (Salmon et al. 2011) of the chain, the sweep, the place in the
+program and the position in the array. So it does not depend on which chains share a batch or on
+how many cluster slots there are, and a stretch that is redone with more slots repeats itself
+exactly. It is plain elementwise arithmetic, which fuses into the loop that uses it.
+"""
+
+import hashlib
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.device import is_wide
+
+_MULTIPLIER = np.uint32(0xD256D193)
+_GOLDEN = 0x9E3779B9
+_GAMMA_TRIES_ON_ACCELERATOR = 10  # each succeeds with probability above 0.95
+
+
+@jax.jit
+def philox(key: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    """Two random 32-bit words from a 32-bit key and a two-word counter."""
+    key, left, right = jnp.broadcast_arrays(key, left, right)
+    for step in range(10):
+        round_key = lax.add(key, np.uint32(step * _GOLDEN % 2**32))
+        high = lax.bitwise_xor(lax.mulhi(_MULTIPLIER, left), lax.bitwise_xor(right, round_key))
+        left, right = high, lax.mul(_MULTIPLIER, left)
+    return left, right
+
+
+class Noise(Protocol):
+    """What a family may use to draw its parameters."""
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        """Standard normal variates."""
+
+    def log_gamma(self, concentration: Array) -> Array:
+        """Logarithms of unit-rate gamma variates, which stay finite at tiny shapes."""
+
+
+class Stream:
+    """One random stream for each lane. Every draw has the lanes on its last axis.
+
+    Each call uses a new place in the program, counted while tracing. A loop body is traced once,
+    so inside one use ``fold(i)``, or draw from a ``split()`` stream with ``uniform_at``.
+    """
+
+    def __init__(self, words: Any, dtype: Any = jnp.float32) -> None:
+        self.words = (words[0], words[1])
+        self.dtype = dtype
+        self._calls = 0
+
+    def split(self, dtype: Any = None) -> "Stream":
+        """An independent stream."""
+        self._calls += 1
+        key = self.words[0] * np.uint32(0x2C9277B5) + np.uint32(self._calls * _GOLDEN % 2**32)
+        return Stream((key, self.words[1]), dtype or self.dtype)
+
+    def fold(self, index: Any) -> "Stream":
+        """An independent stream for trip `index` of a loop."""
+        key, counter = self.split().words
+        return Stream((key + jnp.asarray(index).astype(jnp.uint32), counter), self.dtype)
+
+    def at_sweep(self, sweep: Any) -> "Stream":
+        """The stream of one sweep of a chain."""
+        key, counter = self.words
+        return Stream((key, counter + jnp.asarray(sweep).astype(jnp.uint32)), self.dtype)
+
+    def bits_at(self, position: Any) -> tuple[Array, Array]:
+        """The 64 bits at `position`, which broadcasts against the lanes."""
+        return philox(*self.words, jnp.asarray(position).astype(jnp.uint32))
+
+    def uniform_at(self, position: Any) -> Array:
+        """The uniform at `position`, in (0, 1), with steps of 2**-32 near zero."""
+        unit = (self.bits_at(position)[0].astype(self.dtype) + 0.5) * 2.0**-32
+        return jnp.minimum(unit, 1 - float(jnp.finfo(self.dtype).epsneg))
+
+    def uniform(self, shape: tuple[int, ...]) -> Array:
+        """Uniform variates. Lengthening the axis before the lanes leaves earlier entries alone."""
+        position, stride = jnp.zeros((), jnp.uint32), 1
+        for axis, size in enumerate(shape[:-1]):
+            position += lax.broadcasted_iota(jnp.uint32, shape, axis) * np.uint32(stride)
+            stride *= size
+        return jnp.broadcast_to(self.split().uniform_at(position), shape)
+
+    def below(self, bound: int) -> Array:
+        """One integer in [0, `bound`) for each lane."""
+        return scale_bits(*self.split().bits_at(0), np.uint32(bound))[0].astype(jnp.int32)
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        """Standard normal variates."""
+        edge = 1 - float(jnp.finfo(self.dtype).epsneg)
+        return 2**0.5 * lax.erf_inv(jnp.maximum(2 * self.uniform(shape) - 1, -edge))
+
+    def log_gamma(self, concentration: Array) -> Array:
+        """Logarithms of unit-rate gamma variates (Marsaglia & Tsang 2000)."""
+        shape, tries = concentration.shape, self.split()
+        d = concentration.astype(self.dtype) + 2 / 3  # draw at shape + 1, then step down
+
+        def attempt(state: tuple[Any, Array]) -> tuple[Any, Array]:
+            count, value = state
+            stream = tries.fold(count)
+            x = stream.normal(shape)
+            step = x * lax.rsqrt(9 * d)
+            log_v = 3 * jnp.log1p(step)
+            excess = step * (3 + step * (3 + step))  # v - 1
+            accept = jnp.log(stream.uniform(shape)) < x * x / 2 + d * (log_v - excess)
+            return count + 1, jnp.where(accept & jnp.isnan(value), log_v, value)
+
+        def unfinished(state: tuple[Any, Array]) -> Any:
+            if is_wide():
+                return state[0] < _GAMMA_TRIES_ON_ACCELERATOR
+            return (state[0] < 64) & jnp.any(jnp.isnan(state[1]))
+
+        log_v = lax.while_loop(unfinished, attempt, (0, jnp.full(shape, jnp.nan, self.dtype)))[1]
+        step_down = jnp.log(self.uniform(shape)) / concentration.astype(self.dtype)
+        return jnp.log(d) + jnp.where(jnp.isnan(log_v), 0, log_v) + step_down
+
+
+def scale_bits(high: Array, low: Array, bound: Any) -> tuple[Array, Array]:
+    """Multiply a 64-bit uniform by `bound`: the whole part, and the fraction as a float32."""
+    bound = jnp.broadcast_to(bound, high.shape)
+    partial = high * bound
+    fraction = partial + lax.mulhi(low, bound)
+    whole = lax.mulhi(high, bound) + (fraction < partial)
+    fine = (low * bound).astype(jnp.float32) * 2.0**-64
+    return whole, fraction.astype(jnp.float32) * 2.0**-32 + fine
+
+
+def stream_of(key: Array, dtype: Any = jnp.float32) -> Stream:
+    """A stream with one lane from a JAX key, which may be traced."""
+    return Stream(jax.random.bits(key, (2, 1), jnp.uint32), dtype)
+
+
+def key_words(key: Array) -> tuple[int, ...]:
+    """The integers in a concrete JAX key."""
+    try:
+        words = np.asarray(jax.random.key_data(key))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"the first argument must be a JAX key such as jax.random.key(0), not {key!r:.60}"
+        ) from error
+    if words.ndim != 1:
+        raise ValueError(f"expected one key, got an array of keys of shape {words.shape[:-1]}")
+    return tuple(int(word) for word in words)
+
+
+def generator(seed: tuple[int, ...], *names: Any) -> np.random.Generator:
+    """A host generator that depends only on `seed` and on the `names` (numbers or text)."""
+    digest = hashlib.blake2b(repr((seed, names)).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+def lane_words(generators: list[np.random.Generator]) -> np.ndarray:
+    """The (2, lanes) words of a `Stream`, one lane from each generator."""
+    return np.stack([rng.integers(2**32, size=2, dtype=np.uint32) for rng in generators], -1)

@@ -1,0 +1,90 @@
+"""Scales of a table that move with its units: the raw material of the default priors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_MOST_ROWS = 2_000  # Ward's linkage is quadratic in rows
+_LARGEST_SPAN = 1e100  # squares and their sums must stay within float64
+
+
+class Scales(NamedTuple):
+    """For each column: its centre, its overall variance and its variance within a group."""
+
+    centre: np.ndarray
+    total: np.ndarray
+    within: np.ndarray
+
+    @property
+    def kappa(self) -> float:
+        """The ratio of within-group to overall variance, so that prior means cover the data."""
+        return float(np.exp(np.log(self.within / self.total).mean()))
+
+
+def centre_and_spread(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and a standard deviation that ignores far outliers."""
+    if np.abs(data).max() > _LARGEST_SPAN:
+        raise ValueError(f"data holds values beyond {_LARGEST_SPAN:g}; rescale it")
+    rows = data[_thinned(len(data), 50_000)]
+    low, centre, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
+    reach = np.where(high > low, 10 * (high - low), np.inf)
+    spread = np.nanstd(np.where(np.abs(rows - centre) <= reach, rows - centre, np.nan), axis=0)
+    spread = np.where(spread > 0, spread, (data - centre).std(axis=0))
+    return centre, np.where(spread > 0, spread, 1.0)
+
+
+def group_scales(data: np.ndarray) -> Scales:
+    """Scales from a rough grouping: the cut of Ward's tree with the best penalised likelihood.
+
+    Only the pooled variance is kept, so the prior knows how tight groups are but not where.
+    """
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    centre, spread = centre_and_spread(data)
+    x = (data[_thinned(len(data), _MOST_ROWS)] - centre) / spread
+    n, d = x.shape
+    best, within = -np.inf, np.ones(d)
+    # A column with few distinct values could be fitted perfectly, so it gets a floor.
+    floor = np.array([max(1e-2 * _typical_gap(column) ** 2, 1e-8) for column in x.T])
+    tree = linkage(np.round(x, 6), "ward") if n > 7 else None
+    for cut in np.unique(np.geomspace(1, n // 4, 40).astype(int)) if n > 7 else ():
+        labels = fcluster(tree, cut, "maxclust") - 1
+        sizes = np.bincount(labels)
+        means = np.stack([np.bincount(labels, column) for column in x.T], 1) / sizes[:, None]
+        pooled = np.maximum(((x - means[labels]) ** 2).sum(0) / (n - len(sizes)), floor)
+        fit = sizes @ np.log(sizes / n) - n / 2 * np.log(pooled).sum()
+        score = fit - (d + 1) / 2 * np.log(1 + sizes).sum() - len(sizes) * (d + 1)
+        if score > best:
+            best, within = score, pooled
+    return Scales(centre, spread**2, np.minimum(within, 1.0) * spread**2)
+
+
+def rounding_steps(data: np.ndarray) -> np.ndarray:
+    """The grid that each column was rounded to, or 0 where ties are too few to matter."""
+    steps = np.zeros(data.shape[1])
+    for j, column in enumerate(data[_thinned(len(data), 50_000)].T):
+        values = np.unique(column)
+        if 4 <= len(values) <= len(column) / 4:
+            gaps = np.diff(values)
+            if np.mean(gaps < 1.01 * gaps.min()) >= 0.5:
+                steps[j] = gaps.min()
+    return steps
+
+
+def spread_ties(data: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Spread rounded values over their rounding cells, the same way on every call.
+
+    Left tied, many rounded values are best explained by one spike of a cluster each.
+    """
+    if not steps.any():
+        return data
+    return data + steps * np.random.default_rng(0).uniform(-0.5, 0.5, data.shape)
+
+
+def _typical_gap(column: np.ndarray) -> float:
+    gaps = np.diff(np.unique(column))
+    return min(float(np.median(gaps)), 2.0) if len(gaps) else 1.0
+
+
+def _thinned(n: int, most: int) -> np.ndarray | slice:
+    return slice(None) if n <= most else np.random.default_rng(0).choice(n, most, replace=False)

@@ -1,0 +1,1 @@
+"""The process itself: urns, stick-breaking and exact laws."""

@@ -1,0 +1,1 @@
+"""Markov kernels over any family, and the one driver that runs them."""

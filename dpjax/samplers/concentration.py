@@ -1,0 +1,48 @@
+"""The update of a learned concentration, which depends on the partition only through K."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from dpjax.core.random import Stream
+from dpjax.core.special import log_gamma, log_rising
+
+_STEPS = 4
+
+
+def log_partition_factor(concentration: Array, discount: Any, num_clusters: Array, n: int) -> Array:
+    """log Π_{0<k<K}(α + kσ) − log Π_{0<i<n}(α + i) + log Γ(n): all of p(partition) that holds α."""
+    alpha = concentration
+    k = num_clusters.astype(alpha.dtype)
+    sigma = jnp.where(discount > 0, discount, 1).astype(alpha.dtype)
+    discounted = (k - 1) * jnp.log(sigma) + log_rising(alpha / sigma + 1, k - 1)
+    opening = jnp.where(discount > 0, discounted, (k - 1) * jnp.log(alpha))
+    return opening + log_gamma(alpha + 1) - log_rising(jnp.asarray(n, alpha.dtype), alpha)
+
+
+def update_concentration(
+    stream: Stream, concentration: Array, prior: Any, discount: Any, num_clusters: Array, n: int
+) -> Array:
+    """Metropolis steps on log α, for any prior and any discount. No prior leaves α fixed."""
+    if prior is None:
+        return concentration
+    dtype = concentration.dtype
+    stream = stream.split(dtype)
+    width = 3 * lax.rsqrt(num_clusters.astype(dtype))  # log α has a variance of about 1 / K
+
+    def step(trip: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        alpha, current = state
+        rng = stream.fold(trip)
+        # Trip 0 only evaluates the start. The others shrink, in case the prior is the tighter one.
+        scale = jnp.where(trip == 0, 0, width * jnp.where(trip == _STEPS, 0.1, 1).astype(dtype))
+        proposal = alpha * jnp.exp(scale * (2 * rng.uniform(alpha.shape) - 1))
+        inside = prior.support(proposal)
+        log_prior = prior.log_prob(jnp.where(inside, proposal, alpha)).astype(dtype)
+        density = log_partition_factor(proposal, discount, num_clusters, n) + jnp.log(proposal)
+        density += log_prior
+        accept = inside & (jnp.log(rng.uniform(alpha.shape)) < density - current)
+        return jnp.where(accept, proposal, alpha), jnp.where(accept, density, current)
+
+    start = (concentration, jnp.full_like(concentration, -jnp.inf))
+    return lax.fori_loop(0, _STEPS + 1, step, start)[0]

@@ -1,0 +1,55 @@
+"""What the mixture kernels share: the model, the state of a batch of chains, and what is recorded."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from dpjax.core.special import log_rising
+from dpjax.families.base import Family
+from dpjax.samplers import slots
+from dpjax.samplers.concentration import log_partition_factor
+
+
+class Model(NamedTuple):
+    """A mixture and its data. All of it is traced, so new values compile nothing."""
+
+    x: Any  #: (d, n, 1), or (d, n, lanes) where each chain has its own
+    family: Family
+    discount: Any
+    concentration_prior: Any = None  #: a NumPyro distribution, or None where it is fixed
+
+
+class State(NamedTuple):
+    """A batch of chains. Labels are 0, ..., num_clusters − 1 in each lane."""
+
+    labels: Any  #: (n, lanes)
+    num_clusters: Any  #: (lanes,)
+    concentration: Any  #: (lanes,)
+    stats: Any = None  #: (capacity, S, lanes), kept by the slice sampler
+
+
+class Info(NamedTuple):
+    """What a step reports."""
+
+    draw: dict[str, Array]  #: the state that the step started from, with lanes last
+    overflow: Array  #: (lanes,): the step ran out of slots, and must be redone with more
+
+
+def record(model: Model, state: State, stats: Array, top: Any) -> dict[str, Array]:
+    """The draw of a state, given its clusters' statistics."""
+
+    def cluster_term(stats: Array) -> Array:
+        size = jnp.maximum(stats[0], 1)
+        term = model.family.log_marginal(stats) + log_rising(1 - model.discount, size - 1)
+        return jnp.where(stats[0] > 0.5, term, 0)
+
+    shared = log_partition_factor(
+        state.concentration, model.discount, state.num_clusters, len(state.labels)
+    )
+    return {
+        "labels": state.labels.astype(jnp.int16),
+        "num_clusters": state.num_clusters,
+        "concentration": state.concentration,
+        "log_joint": slots.sum_slots(cluster_term, top, stats) + shared,
+    }
