@@ -10,15 +10,20 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.interpreters.partial_eval import dce_jaxpr
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
+
+_SMALL = 4_096
 
 #: ``with wide(True):`` runs the accelerator's algorithms on any device. Part of jit's cache key.
 wide = jax.make_user_context(default_value=None)
@@ -38,9 +43,20 @@ def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
     """
 
     def tagged(*args: Any) -> R:
-        # The barrier keeps jit from passing an input straight through, which would move the tag.
-        out = jax.jit(lambda *a: lax.optimization_barrier(function(*a)))(*args)
-        return set_xla_metadata(out, xla_cpu_small_call="true", inlineable="false")
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+        jaxpr, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
+        inputs = [leaf for leaf, keep in zip(jax.tree.leaves(args), used, strict=True) if keep]
+
+        def call(constants: list[Array], inputs: list[Array]) -> tuple[list[Array], Array]:
+            # The emitter aborts on an argument that nothing reads, and XLA may simplify away the
+            # reads of a small one. So one more result reads them all, and carries the attribute.
+            small = [jnp.ravel(a)[0] != 0 for a in constants + inputs if jnp.size(a) <= _SMALL]
+            witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
+            return jax.core.eval_jaxpr(jaxpr, constants, *inputs), lax.optimization_barrier(witness)
+
+        out, witness = jax.jit(call)(list(traced.consts), inputs)
+        out, _ = lax.optimization_barrier((out, _keep_call(witness)))
+        return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
     @functools.wraps(function)
     def wrapper(*args: Any) -> R:
@@ -49,12 +65,49 @@ def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
     return wrapper
 
 
-def repeat(count: Any, bound: int, body: Callable[[Array, T], T], state: T) -> T:
-    """Run `body(i, state)` at least `count` and at most `bound` times; extra trips must be idle.
+def stored(value: Array) -> Array:
+    """`value`, computed once. XLA's CPU backend recomputes integer arithmetic in every consumer."""
+    return value if is_wide() else _keep_call(_identity(value))
 
-    An accelerator runs all `bound`, because a trip count that it computed would go to the host.
+
+# The barrier keeps jit from passing its input straight through, which would move the attribute.
+_identity = jax.jit(lax.optimization_barrier)
+
+
+def _keep_call(result: Array) -> Array:
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
+def tuned_jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+    """`jax.jit` for a whole program, with the options that suit vectors of 32 lanes.
+
+    At its highest level LLVM unrolls short loops before it can vectorise them.
     """
-    return lax.fori_loop(0, bound if is_wide() else count, body, state)
+    tuning = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
+    on_cpu = jax.jit(function, compiler_options=tuning, **options)
+    elsewhere = jax.jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> R:
+        return (on_cpu if jax.default_backend() == "cpu" else elsewhere)(*args)
+
+    return call
+
+
+def in_float64(function: Callable[P, R]) -> Callable[P, R]:
+    """Allow 64-bit types inside `function`, and for this thread only."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def round_up(value: float, least: int = 1) -> int:
+    """The next power of two, so that similar sizes share a compilation."""
+    return max(least, 1 << max(int(np.ceil(value)) - 1, 0).bit_length())
 
 
 def row(array: Array, index: Any, axis: int = 0) -> Array:
@@ -75,7 +128,7 @@ def put(array: Array, index: Any, value: Array, axis: int = 0) -> Array:
 
 def contract(subscripts: str, left: Array, right: Array) -> Array:
     """`einsum` at the full precision of its type; some cards otherwise round float32 to TF32."""
-    return jax.numpy.einsum(subscripts, left, right, precision=lax.Precision.HIGHEST)
+    return jnp.einsum(subscripts, left, right, precision=lax.Precision.HIGHEST)
 
 
 def cast(tree: T, dtype: Any) -> T:

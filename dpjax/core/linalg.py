@@ -50,7 +50,9 @@ def lead(values: Any, like: Array) -> Array:
 
 
 def add_up(terms: Any) -> Array:
-    """The sum of a few arrays as elementwise additions, which fuse where a reduction would not."""
+    """The sum along the first axis: of a few terms by additions, which fuse with what is near."""
+    if isinstance(terms, Array) and len(terms) > 8:
+        return terms.sum(0)
     return functools.reduce(jnp.add, list(terms))
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide
+from dpjax.core.device import is_wide, stored
 
 _MULTIPLIER = np.uint32(0xD256D193)
 _GOLDEN = 0x9E3779B9
@@ -77,7 +77,7 @@ class Stream:
     def uniform_at(self, position: Any) -> Array:
         """The uniform at `position`, in (0, 1), with steps of 2**-32 near zero."""
         unit = (self.bits_at(position)[0].astype(self.dtype) + 0.5) * 2.0**-32
-        return jnp.minimum(unit, 1 - float(jnp.finfo(self.dtype).epsneg))
+        return stored(jnp.minimum(unit, 1 - float(jnp.finfo(self.dtype).epsneg)))
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
         """Uniform variates. Lengthening the axis before the lanes leaves earlier entries alone."""
@@ -89,7 +89,7 @@ class Stream:
 
     def below(self, bound: int) -> Array:
         """One integer in [0, `bound`) for each lane."""
-        return scale_bits(*self.split().bits_at(0), np.uint32(bound))[0].astype(jnp.int32)
+        return stored(scale_bits(*self.split().bits_at(0), np.uint32(bound))[0].astype(jnp.int32))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         """Standard normal variates."""

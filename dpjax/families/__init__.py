@@ -1,0 +1,1 @@
+"""Conjugate families of clusters. A new one is one file; see `Family`."""

@@ -31,6 +31,9 @@ class Family(abc.ABC):
     """
 
     known: ClassVar[dict[str, type["Family"]]] = {}
+    #: Set this where the methods use no matrix product, sort, scatter or LAPACK call. The collapsed
+    #: sampler then compiles to one CPU kernel, which is several times faster.
+    elementwise: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         Family.known[cls.__name__] = cls
@@ -72,6 +75,10 @@ class Family(abc.ABC):
         """The table as (n, d) float64, or an error naming a cell that the family cannot take."""
         return checks.numeric(cells, columns)
 
+    def decode(self, data: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        return data
+
     def complete(self, data: np.ndarray) -> Self:
         """Check the hyperparameters, and fill those that are None from the (n, d) data."""
         return self
@@ -79,6 +86,10 @@ class Family(abc.ABC):
     def standardize(self, data: np.ndarray) -> "Standardized":
         """The same model in the well-scaled units that samplers work in."""
         return Standardized(self, data, np.zeros(data.shape[1]), np.ones(data.shape[1]))
+
+    def log_jacobian(self, scale: np.ndarray) -> float:
+        """What turns a log density of standardised rows into one in the data's units."""
+        return -float(np.log(scale).sum())
 
     def fits_float32(self, x: np.ndarray) -> bool:
         """Whether running float32 sums of these standardised rows' statistics are accurate."""

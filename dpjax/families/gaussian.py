@@ -6,7 +6,7 @@ posterior kappa, and the product of the others is the determinant of the posteri
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +34,7 @@ class Gaussian(Family):
     df: Any = None
     scale: Any = None
     resolution: Any = None
+    elementwise: ClassVar[bool] = True
 
     def complete(self, data: np.ndarray) -> Self:
         d = data.shape[1]

@@ -1,7 +1,7 @@
 """Collapsed Gibbs sampling (Neal 2000, algorithm 3) with split–merge moves, for small data."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,22 +9,20 @@ from jax import Array, lax
 from dpjax.core.device import put, row
 from dpjax.core.random import Stream
 from dpjax.samplers import slots
-from dpjax.samplers.concentration import update_concentration
+from dpjax.samplers.kernel import Info, Kernel
 from dpjax.samplers.split_merge import split_merge
-from dpjax.samplers.state import Info, Model, State, record
+from dpjax.samplers.state import Model, State, record, refresh_concentration
 
 
 @dataclasses.dataclass(frozen=True)
-class Collapsed:
+class Collapsed(Kernel):
     """A Gibbs sweep over the points, a split–merge proposal, and the concentration's update."""
 
-    capacity: int
     gibbs: bool = True
     num_split_merge: int = 1
-    fused: ClassVar[bool] = True
 
-    def adopt(self, state: State) -> State:
-        return state
+    def fuses(self, model: Model) -> bool:
+        return model.family.elementwise
 
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
         top = jnp.minimum(state.num_clusters.max() + 1, self.capacity)
@@ -35,16 +33,8 @@ class Collapsed:
         if self.gibbs:
             state, overflow = gibbs_sweep(stream, model, state, stats, top)
         state = split_merge_sweep(stream, model, state, self.num_split_merge)
-        alpha = update_concentration(
-            stream,
-            state.concentration,
-            model.concentration_prior,
-            model.discount,
-            state.num_clusters,
-            len(state.labels),
-        )
         overflow |= state.num_clusters > self.capacity
-        return state._replace(concentration=alpha), Info(draw, overflow)
+        return refresh_concentration(stream, model, state), Info(draw, overflow)
 
 
 def gibbs_sweep(

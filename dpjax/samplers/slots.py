@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.device import contract, is_wide, one_kernel, put, row
+from dpjax.core.device import contract, is_wide, put, row, window
 
 
 def map_slots(function: Callable[..., Array], top: Any, out: Array, *arrays: Any) -> Array:
@@ -31,7 +31,7 @@ def add_to_slot(stats: Array, slot: Array, change: Array, top: Any) -> Array:
         return stats + jnp.where(_is_slot(slot, len(stats))[:, None], change, 0)
 
     def step(k: Array, stats: Array) -> Array:
-        return put(stats, k, row(stats, k) + jnp.where(slot == k, change, 0))
+        return put(stats, k, window(stats, k, 1) + jnp.where(slot == k, change, 0))
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, stats)
 
@@ -119,8 +119,11 @@ def close_gaps(labels: Array, stats: Array, top: Any) -> tuple[Array, Array]:
 
 
 def sum_slots(function: Callable[..., Array], top: Any, *arrays: Any) -> Array:
-    """The sum over slots of `function(*rows)`, which must be zero for an empty slot."""
-    if is_wide():
+    """The sum over slots of `function(*rows)`, which must be zero for an empty slot.
+
+    With no `top` it is vectorised across slots, which suits a single lane.
+    """
+    if is_wide() or top is None:
         return jax.vmap(function)(*arrays).sum(0)
 
     def term(k: Any) -> Array:
@@ -129,6 +132,13 @@ def sum_slots(function: Callable[..., Array], top: Any, *arrays: Any) -> Array:
     shape = jax.eval_shape(term, 0)
     zero = jnp.zeros(shape.shape, shape.dtype)
     return lax.fori_loop(0, top, lambda k, total: total + term(k), zero)
+
+
+def running_sum(values: Array) -> Array:
+    """The cumulative sum over slots, rounded the same way at any capacity."""
+    if is_wide():
+        return jnp.cumsum(values, 0)
+    return lax.scan(lambda total, v: (total + v,) * 2, jnp.zeros_like(values[0]), values)[1]
 
 
 def _is_slot(labels: Array, capacity: int) -> Array:

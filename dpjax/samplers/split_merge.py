@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import contract, put, row, window
+from dpjax.core.device import contract, put, row, stored, window
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
 from dpjax.samplers.state import Model, State
@@ -60,6 +60,7 @@ def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -
         spare = jnp.exp(-jnp.abs(logit))
         chance = jnp.where(logit > 0, 1, spare) / (1 + spare)
         side = jnp.where(splitting, coins.uniform_at(index) < chance, old == owners[1])
+        side = stored(side.astype(jnp.int32)) > 0
         log_chance = jnp.minimum(jnp.where(side, logit, -logit), 0) - jnp.log(1 + spare)
 
         joins = jnp.stack([member & ~side, member & side]).astype(dtype)

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from dpjax.core.random import Stream
 from dpjax.core.special import log_rising
 from dpjax.families.base import Family
 from dpjax.samplers import slots
-from dpjax.samplers.concentration import log_partition_factor
+from dpjax.samplers.concentration import log_partition_factor, update_concentration
 
 
 class Model(NamedTuple):
@@ -29,11 +30,22 @@ class State(NamedTuple):
     stats: Any = None  #: (capacity, S, lanes), kept by the slice sampler
 
 
-class Info(NamedTuple):
-    """What a step reports."""
+def refresh_concentration(stream: Stream, model: Model, state: State) -> State:
+    """`state` with its concentration updated, where that is learned."""
+    prior, n = model.concentration_prior, len(state.labels)
+    alpha = update_concentration(
+        stream, state.concentration, prior, model.discount, state.num_clusters, n
+    )
+    return state._replace(concentration=alpha)
 
-    draw: dict[str, Array]  #: the state that the step started from, with lanes last
-    overflow: Array  #: (lanes,): the step ran out of slots, and must be redone with more
+
+def partition_draw(state: State) -> dict[str, Array]:
+    """What every method records of a state."""
+    return {
+        "labels": state.labels.astype(jnp.int16),
+        "num_clusters": state.num_clusters,
+        "concentration": state.concentration,
+    }
 
 
 def record(model: Model, state: State, stats: Array, top: Any) -> dict[str, Array]:
@@ -47,9 +59,4 @@ def record(model: Model, state: State, stats: Array, top: Any) -> dict[str, Arra
     shared = log_partition_factor(
         state.concentration, model.discount, state.num_clusters, len(state.labels)
     )
-    return {
-        "labels": state.labels.astype(jnp.int16),
-        "num_clusters": state.num_clusters,
-        "concentration": state.concentration,
-        "log_joint": slots.sum_slots(cluster_term, top, stats) + shared,
-    }
+    return partition_draw(state) | {"log_joint": slots.sum_slots(cluster_term, top, stats) + shared}

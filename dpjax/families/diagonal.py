@@ -1,0 +1,100 @@
+"""Gaussian clusters with independent columns, for tables with hundreds of them."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dpjax.core import checks
+from dpjax.core.linalg import add_up, lead
+from dpjax.core.random import Noise
+from dpjax.core.special import half_step_ratio_squared, log_rising
+from dpjax.families.base import Family, Parameters, Standardized
+from dpjax.families.gaussian import default_prior, sums_fit_float32, with_one, working_units
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class DiagonalGaussian(Family):
+    """In each column, σ² ~ inverse-gamma(df / 2, scale / 2) and μ | σ² ~ N(mean, σ² / kappa).
+
+    `mean`, `scale` and `resolution` are numbers or have shape (d,), in the data's own units.
+    Those left out are set as for `Gaussian`.
+    """
+
+    mean: Any = None
+    kappa: Any = None
+    df: Any = None
+    scale: Any = None
+    resolution: Any = None
+    elementwise: ClassVar[bool] = True
+
+    def complete(self, data: np.ndarray) -> Self:
+        d = data.shape[1]
+        df = checks.positive_number("df", 3.0 if self.df is None else self.df)
+        resolution, mean, kappa, within = default_prior(self, data)
+        scale = within * df if self.scale is None else checks.positive("scale", self.scale)
+        return dataclasses.replace(
+            self,
+            mean=checks.per_column("mean", checks.finite("mean", mean), d),
+            kappa=kappa,
+            df=df,
+            scale=checks.per_column("scale", scale, d),
+            resolution=resolution,
+        )
+
+    def standardize(self, data: np.ndarray) -> Standardized:
+        x, shift, unit = working_units(data, self.resolution, self.scale / self.df)
+        mean, scale = (self.mean - shift) / unit, self.scale / unit**2
+        family = dataclasses.replace(self, mean=mean, scale=scale, resolution=None)
+        return Standardized(family, x, shift, unit)
+
+    def fits_float32(self, x: np.ndarray) -> bool:
+        largest = np.square(x).sum(0).max() + self.kappa * np.square(self.mean).max()
+        return sums_fit_float32(largest, self.scale.min(), (self.df + len(x)) * x.shape[1] ** 0.5)
+
+    def statistics(self, x: Array) -> Array:
+        return with_one(jnp.concatenate([x, x * x]))
+
+    def log_marginal(self, stats: Array) -> Array:
+        n, (kappa, df, _, scale) = stats[0], self._posterior(stats)
+        prior_scale = lead(self.scale, stats)
+        shared = log_rising(self.df / 2, n / 2) - jnp.log(kappa / self.kappa) / 2
+        own = df * jnp.log(scale / prior_scale) + n * jnp.log(math.pi * prior_scale)
+        return len(self.mean) * shared - add_up(own) / 2
+
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        kappa, df, mean, scale = self._posterior(stats)
+        shrink = kappa / (kappa + 1)
+        shared = jnp.log(half_step_ratio_squared(df / 2) * shrink / math.pi)
+        own = jnp.log(scale) + (df + 1) * jnp.log(1 + (x - mean) ** 2 * shrink / scale)
+        return (len(self.mean) * shared - add_up(own)) / 2
+
+    def draw(self, noise: Noise, stats: Array) -> Parameters:
+        kappa, df, mean, scale = self._posterior(stats)
+        log_precision = noise.log_gamma(jnp.broadcast_to(df / 2, mean.shape)) - jnp.log(scale / 2)
+        root = jnp.exp(log_precision / 2)
+        offset = root * mean + noise.normal(mean.shape) / jnp.sqrt(kappa)  # μ / σ
+        return {"log_precision": log_precision, "offset": offset}
+
+    def natural(self, parameters: Parameters) -> Array:
+        log_precision, offset = parameters["log_precision"], parameters["offset"]
+        root = jnp.exp(log_precision / 2)
+        constant = add_up(log_precision - offset**2 - math.log(2 * math.pi)) / 2
+        return jnp.concatenate([constant[None], root * offset, -(root**2) / 2])
+
+    def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
+        sd = np.exp(-parameters["log_precision"] / 2) * units.scale[:, None]
+        return {"mean": parameters["offset"] * sd + units.shift[:, None], "variance": sd**2}
+
+    def simulate(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
+        return rng.normal(parameters["offset"]) * np.exp(-parameters["log_precision"] / 2)
+
+    def _posterior(self, stats: Array) -> tuple[Array, Array, Array, Array]:
+        d, prior_mean = len(self.mean), lead(self.mean, stats)
+        kappa = self.kappa + stats[0]
+        first = self.kappa * prior_mean + stats[1 : d + 1]
+        second = lead(self.scale, stats) + self.kappa * prior_mean**2 + stats[d + 1 :]
+        return kappa, self.df + stats[0], first / kappa, second - first * first / kappa

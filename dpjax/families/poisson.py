@@ -1,0 +1,79 @@
+"""Clusters of counts."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dpjax.core import checks
+from dpjax.core.linalg import add_up, lead
+from dpjax.core.random import Noise
+from dpjax.core.special import log_gamma, log_rising
+from dpjax.families.base import Family, Parameters, Standardized
+from dpjax.families.gaussian import with_one
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Poisson(Family):
+    """In each column, λ ~ Gamma(shape, rate) and x ~ Poisson(λ).
+
+    Both are numbers or have shape (d,). By default λ is exponential with the column's mean.
+    """
+
+    shape: Any = 1.0
+    rate: Any = None
+    elementwise: ClassVar[bool] = True
+
+    def encode(self, cells: np.ndarray, columns: Sequence[str] | None) -> np.ndarray:
+        data = checks.numeric(cells, columns)
+        wrong = np.argwhere((data < 0) | (data != np.round(data)))
+        if len(wrong):
+            raise ValueError(
+                f"Poisson data must be counts, but {checks.cell_name(wrong[0], columns)} "
+                f"holds {data[tuple(wrong[0])]:g}"
+            )
+        return data
+
+    def complete(self, data: np.ndarray) -> Self:
+        d = data.shape[1]
+        shape = checks.per_column("shape", checks.positive("shape", self.shape), d)
+        rate = shape / (data.mean(0) + 1 / len(data)) if self.rate is None else self.rate
+        rate = checks.per_column("rate", checks.positive("rate", rate), d)
+        return dataclasses.replace(self, shape=shape, rate=rate)
+
+    def statistics(self, x: Array) -> Array:
+        return with_one(x)
+
+    def log_base(self, x: Array) -> Array:
+        return -add_up(log_gamma(x + 1))
+
+    def log_marginal(self, stats: Array) -> Array:
+        n, total = stats[0], stats[1:]
+        shape, rate = lead(self.shape, stats), lead(self.rate, stats)
+        return add_up(
+            log_rising(shape, total) - shape * jnp.log1p(n / rate) - total * jnp.log(rate + n)
+        )
+
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        shape, rate = self._posterior(stats)
+        return add_up(log_rising(shape, x) - shape * jnp.log1p(1 / rate) - x * jnp.log1p(rate))
+
+    def draw(self, noise: Noise, stats: Array) -> Parameters:
+        shape, rate = self._posterior(stats)
+        return {"log_rate": noise.log_gamma(shape) - jnp.log(rate)}
+
+    def natural(self, parameters: Parameters) -> Array:
+        log_rate = parameters["log_rate"]
+        return jnp.concatenate([-add_up(jnp.exp(log_rate))[None], log_rate])
+
+    def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
+        return {"rate": np.exp(parameters["log_rate"])}
+
+    def simulate(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
+        return rng.poisson(np.exp(parameters["log_rate"]))
+
+    def _posterior(self, stats: Array) -> tuple[Array, Array]:
+        return lead(self.shape, stats) + stats[1:], lead(self.rate, stats) + stats[0]

@@ -1,0 +1,178 @@
+"""Run batches of chains in compiled chunks, on every core or device."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core import device
+from dpjax.core.random import Stream
+from dpjax.samplers.kernel import Kernel
+
+Draws = dict[str, np.ndarray]
+
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """Which sweeps are kept. Variables with an entry for each row are kept every `stride` draws."""
+
+    num_warmup: int
+    num_samples: int
+    stride: int = 1
+
+    @property
+    def num_sweeps(self) -> int:
+        return self.num_warmup + self.num_samples
+
+
+@dataclasses.dataclass
+class Batch:
+    """Chains that run together, as the lanes of one computation, and how far they have come."""
+
+    #: Returns the kernel and the first state; given a kernel, the first state for that one.
+    start: Callable[[Kernel | None], tuple[Kernel, Any]]
+    model: Any
+    words: np.ndarray  #: (2, lanes)
+    num_chains: int  #: later lanes only fill the vector
+    kernel: Kernel | None = None
+    state: Any = None
+    num_done: int = 0
+    chunks: list[Draws] = dataclasses.field(default_factory=list)
+
+
+def run(
+    batches: Sequence[Batch], schedule: Schedule, report: Callable[[Batch], None] | None = None
+) -> None:
+    """Advance each batch to the end of `schedule`, and call `report` after every chunk."""
+    stop = threading.Event()
+
+    def work(index: int) -> None:
+        try:
+            _run_batch(batches[index], schedule, device.placement(index), report, stop)
+        except BaseException:
+            stop.set()
+            raise
+
+    with jax.enable_x64(True), device.thread_pool() as submit:
+        try:
+            for future in [submit(work, index) for index in range(len(batches))]:
+                future.result()
+        finally:
+            stop.set()  # an interrupt then waits for one chunk, not for the whole run
+
+
+def collect(batches: Sequence[Batch], schedule: Schedule) -> Draws:
+    """The draws of all chains, each of shape (chain, draw, ...)."""
+    chains = sum(batch.num_chains for batch in batches)
+    draws: Draws = {}
+    for name, example in batches[0].chunks[0].items():
+        if name in ("draw", "large_draw"):
+            continue
+        large = example.ndim > 2
+        stride = schedule.stride if large else 1
+        length = -(-schedule.num_samples // stride)
+        out = draws[name] = np.empty((chains, length, *example.shape[2:]), example.dtype)
+        first = 0
+        for batch in batches:
+            for chunk in batch.chunks:
+                index = chunk["large_draw" if large else "draw"]
+                keep = (index % stride == 0) & (index < schedule.num_samples)
+                out[first : first + batch.num_chains, index[keep] // stride] = chunk[name][:, keep]
+            first += batch.num_chains
+    return draws
+
+
+def _run_batch(
+    batch: Batch,
+    schedule: Schedule,
+    where: jax.sharding.Sharding,
+    report: Callable[[Batch], None] | None,
+    stop: threading.Event,
+) -> None:
+    if batch.num_done >= schedule.num_sweeps or stop.is_set():
+        return
+    if batch.kernel is None:
+        batch.kernel, batch.state = batch.start(None)
+    model, words = jax.device_put((batch.model, batch.words), where)
+    while batch.num_done < schedule.num_sweeps and not stop.is_set():
+        kernel = batch.kernel
+        state = jax.device_put(kernel.adopt(batch.state), where)
+        length = _chunk_length(kernel, state)
+        count = -(-(schedule.num_sweeps - batch.num_done) // kernel.period) * kernel.period
+        count = length if device.is_wide() else min(count, length)
+        span = np.array([batch.num_done, count], np.int32)
+        state, draws, overflow = _advance(kernel, length, model, state, words, span)
+        if np.asarray(overflow).any():
+            batch.kernel = kernel.grown()
+            if kernel.restarts:
+                batch.kernel, batch.state = batch.start(batch.kernel)
+                batch.num_done, batch.chunks = 0, []
+            continue
+        index = batch.num_done + np.arange(count) - schedule.num_warmup
+        if index[-1] >= 0:
+            batch.chunks.append(_keep(draws, index, schedule.stride, batch.num_chains))
+        batch.state, batch.num_done = state, batch.num_done + count
+        if report is not None:
+            report(batch)
+
+
+def _chunk_length(kernel: Kernel, state: Any) -> int:
+    """Sweeps to a call: many, to hide its cost, but not so many that their labels are large."""
+    entries = max(leaf.size for leaf in jax.tree.leaves(state.labels))
+    sweeps = np.clip((2**27 if device.is_wide() else 2**21) // entries, 1, 256)
+    return max(int(sweeps) // kernel.period, 1) * kernel.period
+
+
+def _keep(draws: dict[str, Array], index: np.ndarray, stride: int, num_chains: int) -> Draws:
+    """The part of a chunk that is stored, with chains first."""
+    small, large = np.flatnonzero(index >= 0), np.flatnonzero((index >= 0) & (index % stride == 0))
+    kept = {"draw": index[small], "large_draw": index[large]}
+    for name, values in draws.items():
+        rows = np.asarray(values)[large if values.ndim > 2 else small][..., :num_chains]
+        if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+            raise FloatingPointError(
+                f"{name} stopped being finite while sampling; the prior's scale is probably many "
+                "orders of magnitude away from the data's"
+            )
+        kept[name] = np.moveaxis(rows, -1, 0)
+    return kept
+
+
+def sweeps(
+    kernel: Kernel, length: int, model: Any, state: Any, words: Array, span: Array
+) -> tuple[Any, dict[str, Array], Array]:
+    """Run `span[1]` sweeps from sweep `span[0]`: the state, `length` rows of draws, the overflow."""
+
+    def loop(model: Any, state: Any, words: Array, span: Array) -> Any:
+        step = jax.jit(lambda s, t: kernel.step(Stream(words).at_sweep(t), model, s), inline=True)
+
+        def sweep(trip: Array, carry: Any) -> Any:
+            state, draws, overflow = carry
+            state, info = step(state, span[0] + trip)
+            draws = {name: device.put(draws[name], trip, info.draw[name]) for name in draws}
+            return state, draws, overflow | info.overflow
+
+        def group(trip: Array, carry: Any) -> Any:
+            first = trip * kernel.period
+            stream = Stream(words).at_sweep(span[0] + first).fold(2**30)
+            state, overflow = kernel.jump(stream, model, carry[0])
+            carry = (state, carry[1], carry[2] | overflow)
+            steps = np.int32(kernel.period)
+            return lax.fori_loop(np.int32(0), steps, lambda i, c: sweep(first + i, c), carry)
+
+        info = jax.eval_shape(step, state, span[0])[1]
+        draws = {name: jnp.zeros((length, *v.shape), v.dtype) for name, v in info.draw.items()}
+        count = np.int32(length) if device.is_wide() else span[1]
+        start = (state, draws, jnp.zeros(info.overflow.shape, bool))
+        return lax.fori_loop(np.int32(0), count // kernel.period, group, start)
+
+    return (device.one_kernel(loop) if kernel.fuses(model) else loop)(model, state, words, span)
+
+
+_advance = device.tuned_jit(sweeps, static_argnums=(0, 1))
