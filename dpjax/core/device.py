@@ -34,7 +34,7 @@ def is_wide() -> bool:
     return jax.default_backend() != "cpu" if wide.value is None else wide.value
 
 
-def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
+def one_kernel(function: Callable[..., R], allowed: bool = True) -> Callable[..., R]:
     """Compile `function`, loops and all, to a single CPU kernel; no effect on an accelerator.
 
     XLA otherwise dispatches each operation of a loop body by itself, which is several times slower
@@ -54,13 +54,17 @@ def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
             witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
             return jax.core.eval_jaxpr(jaxpr, constants, *inputs), lax.optimization_barrier(witness)
 
-        out, witness = jax.jit(call)(list(traced.consts), inputs)
-        out, _ = lax.optimization_barrier((out, _keep_call(witness)))
+        @jax.custom_batching.sequential_vmap
+        def kept(constants: list[Array], inputs: list[Array]) -> list[Array]:
+            out, witness = jax.jit(call)(constants, inputs)
+            return lax.optimization_barrier((out, _keep_call(witness)))[0]
+
+        out = kept(list(traced.consts), inputs)
         return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
     @functools.wraps(function)
     def wrapper(*args: Any) -> R:
-        return function(*args) if is_wide() else jax.custom_batching.sequential_vmap(tagged)(*args)
+        return tagged(*args) if allowed and not is_wide() else function(*args)
 
     return wrapper
 
@@ -129,6 +133,11 @@ def put(array: Array, index: Any, value: Array, axis: int = 0) -> Array:
 def contract(subscripts: str, left: Array, right: Array) -> Array:
     """`einsum` at the full precision of its type; some cards otherwise round float32 to TF32."""
     return jnp.einsum(subscripts, left, right, precision=lax.Precision.HIGHEST)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A matrix product at full precision, with its operands laid out as given."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
 def cast(tree: T, dtype: Any) -> T:

@@ -32,6 +32,25 @@ def philox(key: Array, left: Array, right: Array) -> tuple[Array, Array]:
     return left, right
 
 
+def threefry(key: Array, position: Array, rounds: int = 13) -> tuple[Array, Array]:
+    """Two random words from a two-word key and a position, at half the cost of `philox`.
+
+    13 rounds are the fewest for which the authors know of no flaw, so it serves only the urns,
+    whose keys are unrelated and whose time goes mostly on random numbers.
+    """
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    left, right = position + key[0], key[1]
+    for step in range(rounds):
+        turn = (13, 15, 26, 6, 17, 29, 16, 24)[step % 8]
+        left += right
+        right = ((right << np.uint32(turn)) | (right >> np.uint32(32 - turn))) ^ left
+        if step % 4 == 3:
+            count = step // 4 + 1
+            left += schedule[count % 3]
+            right += schedule[(count + 1) % 3] + np.uint32(count)
+    return left, right
+
+
 class Noise(Protocol):
     """What a family may use to draw its parameters."""
 

@@ -19,7 +19,7 @@ def compiled(function: Callable[..., Any], fuse: bool = True) -> Callable[..., A
     """`function(family, *arrays)` as a program that returns NumPy arrays."""
 
     def program(family: Family, *arrays: Any) -> Any:
-        return (one_kernel(function) if fuse and family.elementwise else function)(family, *arrays)
+        return one_kernel(function, fuse and family.elementwise)(family, *arrays)
 
     jitted = tuned_jit(program)
     return in_float64(lambda *arguments: jax.tree.map(np.asarray, jitted(*arguments)))

@@ -1,11 +1,13 @@
 """Passes over all points, given the clusters' parameters, in blocks that stay in cache."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.device import contract, is_wide, one_kernel, put, round_up, row, window
+from dpjax.core.device import is_wide, matmul, one_kernel, put, round_up, row, window
 from dpjax.core.random import Stream
 from dpjax.samplers import slots
 from dpjax.samplers.state import Model
@@ -23,30 +25,31 @@ def draw_labels(stream: Stream, model: Model, natural: Array, top: Any) -> Array
     """Labels (n, lanes) with probability ∝ exp(natural[k] · T(x)); natural is (slots, S, lanes)."""
     x = model.x[..., 0]
     (capacity, width, lanes), n = natural.shape, x.shape[1]
-    natural = natural.astype(x.dtype)
+    natural = natural.astype(x.dtype).swapaxes(1, 2).reshape(capacity * lanes, width)
     size = block_size(n, max(width, capacity * lanes) if is_wide() else width)
-    coins = stream.split(x.dtype)
+    coins, tile = stream.split(x.dtype), _TILE * lanes
 
     def choose(logits: Array, start: Array, top: Array) -> tuple[Array, Array]:
-        return slots.choose_slot(logits, coins.uniform_at(start + jnp.arange(size)[:, None]), top)
+        uniform = coins.uniform_at(start + jnp.arange(size)[:, None]).T
+        labels, spent = slots.choose_slot(logits.reshape(capacity, lanes, size), uniform, top)
+        return labels.T, spent.reshape(logits.shape)
 
     def block(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, logits = carry
         start = jnp.minimum(trip * size, n - size)
         features = model.family.statistics(window(x, start, size, 1))
 
-        def tile(t: Array, logits: Array) -> Array:
-            part = window(natural, t * _TILE, _TILE)
-            return put(logits, t * _TILE, contract("ksc,sb->kbc", part, features))
+        def fill(t: Array, logits: Array) -> Array:
+            return put(logits, t * tile, matmul(window(natural, t * tile, tile), features))
 
         if is_wide():
-            logits = contract("ksc,sb->kbc", natural, features)
+            logits = matmul(natural, features)
         else:
-            logits = lax.fori_loop(0, (top + _TILE - 1) // _TILE, tile, logits)
+            logits = lax.fori_loop(0, (top + _TILE - 1) // _TILE, fill, logits)
         chosen, logits = one_kernel(choose)(logits, start, top)
         return put(labels, start, chosen), logits
 
-    start = (jnp.zeros((n, lanes), jnp.int32), jnp.zeros((capacity, size, lanes), x.dtype))
+    start = (jnp.zeros((n, lanes), jnp.int32), jnp.zeros((capacity * lanes, size), x.dtype))
     return lax.fori_loop(0, -(-n // size), block, start)[0]
 
 
@@ -81,14 +84,15 @@ def move_statistics(model: Model, stats: Array, old: Array, new: Array) -> Array
 
         return lax.fori_loop(zero, count, move, stats)
 
-    move_all = one_kernel(move_lane) if family.elementwise else move_lane
+    move_all = one_kernel(move_lane, family.elementwise)
     return jnp.stack([move_all(stats[..., c], old[:, c], new[:, c]) for c in range(lanes)], -1)
 
 
 def renumber(labels: Array, sizes: Array) -> tuple[Array, Array, Array]:
     """Close the gaps that empty slots leave: the labels, their count and each new slot's old one."""
     used = sizes > 0.5
-    rank = jnp.cumsum(used, 0, dtype=jnp.int32)
-    origin = (rank[None] <= jnp.arange(len(rank))[:, None, None]).sum(1)
+    rank = slots.running_sum(used.astype(jnp.int32))
+    search = functools.partial(jnp.searchsorted, method="compare_all" if is_wide() else "scan")
+    origin = jax.vmap(search, (1, None), 1)(rank, jnp.arange(1, len(rank) + 1, dtype=jnp.int32))
     labels = jnp.take_along_axis(rank - 1, labels, 0, mode="promise_in_bounds")
     return labels, rank[-1], origin

@@ -172,7 +172,7 @@ def sweeps(
         start = (state, draws, jnp.zeros(info.overflow.shape, bool))
         return lax.fori_loop(np.int32(0), count // kernel.period, group, start)
 
-    return (device.one_kernel(loop) if kernel.fuses(model) else loop)(model, state, words, span)
+    return device.one_kernel(loop, kernel.fuses(model))(model, state, words, span)
 
 
 _advance = device.tuned_jit(sweeps, static_argnums=(0, 1))

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.device import is_wide, one_kernel
+from dpjax.core.device import is_wide, one_kernel, round_up
 from dpjax.core.random import Stream
 from dpjax.samplers import assign
 from dpjax.samplers.atoms import OFF, draw_atoms
 from dpjax.samplers.kernel import Info, Kernel
-from dpjax.samplers.split_merge import split_merge
+from dpjax.samplers.split_merge import Move, split_merge
 from dpjax.samplers.state import Model, State, record, refresh_concentration
 
 
@@ -47,26 +47,30 @@ class Slice(Kernel):
             natural = jnp.concatenate([constant[None], jnp.where(usable, natural[1:], 0)])
             return state, Info(draw, atoms.overflow), natural.swapaxes(0, 1), atoms.top
 
-        fused = one_kernel(prepare) if model.family.elementwise else prepare
+        fused = one_kernel(prepare, model.family.elementwise)
         state, info, natural, top = fused(model, state, jnp.stack(stream.split().words))
         if not self.gibbs:
             return state, info
         heavy = jnp.take_along_axis(natural[:, 0] > OFF, state.labels, 0, mode="promise_in_bounds")
         labels = jnp.where(heavy, assign.draw_labels(stream, model, natural, top), state.labels)
         stats = assign.move_statistics(model, state.stats, state.labels, labels)
-        return _tidy(state, labels, stats), info
+        return one_kernel(_tidy)(state, labels, stats), info
 
     def jump(self, stream: Stream, model: Model, state: State) -> tuple[State, Array]:
         overflow = state.num_clusters >= self.capacity
         if not self.split_merge:
             return state, overflow
         n, width = len(state.labels), state.stats.shape[1]
-        block = max(n // 32, 2) if is_wide() else assign.block_size(n, 4 * width)
-        move = split_merge(stream, model, state, block=min(block, n))
-        stats, index = state.stats, jnp.arange(self.capacity)[:, None]
-        for slot, replacement in zip(move.slots, move.stats, strict=True):
-            stats = jnp.where((move.accepted & (index == slot))[:, None], replacement, stats)
-        return _tidy(state, jnp.minimum(move.labels, self.capacity - 1), stats), overflow
+        block = n // 32 if is_wide() else min(assign.block_size(n, 2 * width), round_up(n / 64))
+        move = split_merge(stream, model, state, block=min(max(block, 2), n))
+
+        def apply(state: State, move: Move) -> State:
+            stats, index = state.stats, jnp.arange(self.capacity)[:, None]
+            for slot, replacement in zip(move.slots, move.stats, strict=True):
+                stats = jnp.where((move.accepted & (index == slot))[:, None], replacement, stats)
+            return _tidy(state, jnp.minimum(move.labels, self.capacity - 1), stats)
+
+        return one_kernel(apply)(state, move), overflow
 
 
 def _tidy(state: State, labels: Array, stats: Array) -> State:

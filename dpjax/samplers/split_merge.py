@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import contract, put, row, stored, window
+from dpjax.core.device import contract, matmul, one_kernel, put, row, stored, window
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
+from dpjax.families.base import Family
 from dpjax.samplers.state import Model, State
 
 
@@ -31,85 +32,122 @@ class Move(NamedTuple):
     accepted: Array
 
 
+class _Pair(NamedTuple):
+    """The two chosen points of each lane, and their clusters: both (2, lanes)."""
+
+    points: Array
+    owners: Array
+
+
 def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -> Move:
     """One proposal in each lane. A split uses slot `num_clusters`, which must exist."""
-    family, x, sigma, labels = model.family, model.x, model.discount, state.labels
-    n, lanes = labels.shape
-    dtype = jnp.result_type(sigma)
-    first = stream.below(n)
-    second = (first + 1 + stream.below(max(n - 1, 1))) % n
-    anchors = jnp.stack([first, second])
-    owners = _pick(labels, anchors)
-    splitting = owners[0] == owners[1]
-    coins = stream.split(dtype)
-    edges = _block_edges(n, block)
+    family, x, labels = model.family, model.x, state.labels
+    (n, lanes), dtype = labels.shape, jnp.result_type(model.discount)
+    edges, coins = _block_edges(n, block), stream.split(jnp.float32)
+
+    def fused(function: Any) -> Any:
+        return one_kernel(function, block > 1 and family.elementwise)
+
+    def choose_pair() -> tuple[_Pair, Array]:
+        first = stream.below(n)
+        points = jnp.stack([first, (first + 1 + stream.below(max(n - 1, 1))) % n])
+        seeds = family.statistics(_pick(x, points, axis=1).astype(dtype))
+        return _Pair(points, _pick(labels, points)), seeds
+
+    pair, seeds = fused(choose_pair)()
 
     def allocate(trip: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         stats, log_q, sides = carry  # stats is (S, 2, lanes)
         low, high = (trip, trip + 1) if block == 1 else (row(edges, trip), row(edges, trip + 1))
         start = jnp.minimum(low, n - block)
-        index = (start + jnp.arange(block)).astype(jnp.int32)[:, None]
-        old, points = window(labels, start, block), window(x, start, block, 1).astype(dtype)
-        fresh = (index >= low) & (index < high)
-        member = fresh & ((old == owners[0]) | (old == owners[1]))
-        member &= (index != first) & (index != second)
+        points = window(x, start, block, 1).astype(dtype)
+        features = family.statistics(points)
+        if block == 1:
+            fit = family.log_predictive(stats[:, :, None], points[:, None])
+            logit = fit[1] - fit[0]
+        else:
+            logit = matmul(fused(_contrast)(family, stats).T, features[..., 0]).T
 
-        fit = family.log_predictive(stats[:, :, None], points[:, None])
-        odds = (stats[0, 1] - sigma) / (stats[0, 0] - sigma)
-        logit = fit[1] - fit[0] + jnp.log(odds)
-        spare = jnp.exp(-jnp.abs(logit))
-        chance = jnp.where(logit > 0, 1, spare) / (1 + spare)
-        side = jnp.where(splitting, coins.uniform_at(index) < chance, old == owners[1])
-        side = stored(side.astype(jnp.int32)) > 0
-        log_chance = jnp.minimum(jnp.where(side, logit, -logit), 0) - jnp.log(1 + spare)
+        def decide(logit: Array, sides: Array) -> tuple[Array, Array, Array]:
+            index = (start + jnp.arange(block)).astype(jnp.int32)[:, None]
+            old, fresh = window(labels, start, block), (index >= low) & (index < high)
+            member = fresh & _involved(pair, old) & (index != pair.points[0])
+            member &= index != pair.points[1]
+            odds = (stats[0, 1] - model.discount) / (stats[0, 0] - model.discount)
+            logit = logit.astype(jnp.float32) + jnp.log(odds.astype(jnp.float32))
+            spare = jnp.exp(-jnp.abs(logit))
+            drawn = coins.uniform_at(index) * (1 + spare) < jnp.where(logit > 0, 1, spare)
+            side = jnp.where(pair.owners[0] == pair.owners[1], drawn, old == pair.owners[1])
+            side = stored(side.astype(jnp.int32)) > 0
+            log_chance = jnp.minimum(jnp.where(side, logit, -logit), 0) - jnp.log(1 + spare)
+            joins = jnp.stack([member & ~side, member & side]).astype(dtype)
+            kept = side if block == 1 else jnp.where(fresh, side, window(sides, start, block))
+            return joins, jnp.where(member, log_chance, 0).astype(dtype).sum(0), kept
 
-        joins = jnp.stack([member & ~side, member & side]).astype(dtype)
-        stats += _weighted_sum(family.statistics(points), joins)
-        log_q += jnp.where(member, log_chance, 0).sum(0)
-        kept = side if block == 1 else jnp.where(fresh, side, window(sides, start, block))
-        return stats, log_q, put(sides, start, kept.astype(jnp.int32))
+        joins, log_chance, kept = fused(decide)(logit, sides)
+        if block == 1:
+            stats += features * joins[:, 0]
+        else:
+            stats += contract("sb,hbc->shc", features[..., 0], joins)
+        return stats, log_q + log_chance, put(sides, start, kept)
 
-    seeds = family.statistics(_pick(x, anchors, axis=1).astype(dtype))
     start = (seeds, jnp.zeros(lanes, dtype), jnp.zeros_like(labels))
     halves, log_q, sides = lax.fori_loop(0, len(edges) - 1, allocate, start)
+    threshold = jnp.log(stream.split(dtype).uniform((lanes,)))
+    return fused(_accept)(model, state, pair, halves, log_q, sides, threshold)
 
+
+def _accept(
+    model: Model, state: State, pair: _Pair, halves: Array, log_q: Array, sides: Array, threshold: Array
+) -> Move:
+    sigma, dtype, n = model.discount, halves.dtype, len(state.labels)
+    splitting = pair.owners[0] == pair.owners[1]
     whole = halves[:, 0] + halves[:, 1]
     three = jnp.concatenate([halves, whole[:, None]], 1)
-    terms = family.log_marginal(three) + log_gamma(three[0] - sigma)
+    terms = model.family.log_marginal(three) + log_gamma(three[0] - sigma)
     merged_count = state.num_clusters - ~splitting
     opening = jnp.log(state.concentration.astype(dtype) + sigma * merged_count.astype(dtype))
     log_ratio = opening - log_gamma(1 - sigma) + terms[0] + terms[1] - terms[2] - log_q
-    threshold = jnp.log(stream.split(dtype).uniform((lanes,)))
-    accepted = (threshold < jnp.where(splitting, log_ratio, -log_ratio)) & (n > 1)
+    accepted = stored((threshold < jnp.where(splitting, log_ratio, -log_ratio)) & (n > 1))
 
     # A merged cluster keeps the lower slot, so that old clusters stay at the front.
-    kept = jnp.minimum(owners[0], owners[1])
-    other = jnp.where(splitting, state.num_clusters, jnp.maximum(owners[0], owners[1]))
+    kept = jnp.minimum(*pair.owners)
+    other = jnp.where(splitting, state.num_clusters, jnp.maximum(*pair.owners))
     index = jnp.arange(n, dtype=jnp.int32)[:, None]
-    leaves = splitting & (index != first) & ((sides > 0) | (index == second))
-    involved = accepted & ((labels == owners[0]) | (labels == owners[1]))
-    merged = jnp.stack([whole, jnp.zeros_like(whole)])
+    leaves = splitting & (index != pair.points[0]) & ((sides > 0) | (index == pair.points[1]))
+    changes = accepted & _involved(pair, state.labels)
     return Move(
-        jnp.where(involved, jnp.where(leaves, other, kept), labels),
+        jnp.where(changes, jnp.where(leaves, other, kept), state.labels),
         jnp.stack([kept, other]),
-        jnp.where(splitting, halves.swapaxes(0, 1), merged),
+        jnp.where(splitting, halves.swapaxes(0, 1), jnp.stack([whole, jnp.zeros_like(whole)])),
         accepted,
     )
+
+
+def _involved(pair: _Pair, labels: Array) -> Array:
+    return (labels == pair.owners[0]) | (labels == pair.owners[1])
+
+
+class _NoNoise:
+    """Makes a family's draw return typical parameters."""
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        return jnp.zeros(shape, jnp.float32)
+
+    def log_gamma(self, concentration: Array) -> Array:
+        return jnp.log(concentration)
+
+
+def _contrast(family: Family, halves: Array) -> Array:
+    """The difference of the halves' typical η, so that a block is scored by one product."""
+    natural = family.natural(family.draw(_NoNoise(), halves))
+    return natural[:, 1] - natural[:, 0]
 
 
 def _pick(array: Array, index: Array, axis: int = 0) -> Array:
     """Each lane's own entries of `array`, whose lane axis may have length 1."""
     lane = jnp.minimum(jnp.arange(index.shape[-1]), array.shape[-1] - 1)
     return array.at[(slice(None),) * axis + (index, lane)].get(mode="promise_in_bounds")
-
-
-def _weighted_sum(features: Array, weights: Array) -> Array:
-    """Sum (S, block, 1 or lanes) features with (2, block, lanes) weights."""
-    if features.shape[1] == 1:
-        return features * weights[:, 0]
-    if features.shape[2] == 1:
-        return contract("sb,hbc->shc", features[..., 0], weights)
-    return contract("sbc,hbc->shc", features, weights)
 
 
 @functools.cache

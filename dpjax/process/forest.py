@@ -1,0 +1,119 @@
+"""The labels of a Pólya urn, as a random forest.
+
+Draw i (from 0) is a root with probability α / (α + i), and otherwise copies a uniformly chosen
+earlier draw. With a discount σ, a draw that would copy a root becomes a root itself with
+probability σ, which moves weight σ from each cluster to the base. All these choices are
+independent, so they are made at once; a draw's cluster is then its root.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.device import is_wide, one_kernel, put, row, stored, window
+from dpjax.core.random import scale_bits, threefry
+
+_BLOCK = 32
+
+
+def urn_labels(
+    words: Array, concentration: Array, discount: Any, given: Any, n: int
+) -> tuple[Array, Array]:
+    """Each urn's labels in order of first appearance, and their count; `words` is (urns, 2).
+
+    `discount` is None for a Dirichlet process. `given` is None, or holds for each observed draw the
+    index of the first one that equals it.
+    """
+    discounted = int(discount is not None)
+
+    def grow(words: Array, concentration: Array) -> tuple[Array, Array]:
+        links = _links(words, concentration, discount, -(-n // _BLOCK) * _BLOCK)
+        links = jnp.where(jnp.arange(len(links), dtype=jnp.int32) < n, links, 0)
+        if given is not None:
+            first = given == jnp.arange(len(given))
+            links = put(links, 0, jnp.where(first, -1, given << discounted))
+        labels, count = (_jump_pointers if is_wide() else _walk)(links, discounted)
+        return labels[:n], count
+
+    if is_wide():
+        return jax.vmap(grow)(words, concentration)
+    return one_kernel(lambda: lax.map(lambda own: grow(*own), (words, concentration)))()
+
+
+def _links(words: Array, concentration: Array, discount: Any, n: int) -> Array:
+    """−1 for a root, else the parent; with a discount, twice the parent plus the σ-coin.
+
+    One 64-bit uniform times i gives the parent as its whole part and a second uniform as its
+    fraction. 23 bits could neither pick among millions of parents nor resolve α / (α + i).
+    """
+    i = jnp.arange(n, dtype=jnp.int32)
+    high, low = threefry(words, i.astype(jnp.uint32))
+    parent, coin = scale_bits(high, low, i.astype(jnp.uint32))
+    alpha, earlier = jnp.asarray(concentration, jnp.float32), i.astype(jnp.float32)
+    weight, link = coin * (alpha + earlier), parent.astype(jnp.int32)
+    if discount is not None:
+        link = 2 * link + (weight < alpha + jnp.asarray(discount, jnp.float32) * earlier)
+    return jnp.where(weight < alpha, -1, link)
+
+
+def _walk(links: Array, discounted: int) -> tuple[Array, Array]:
+    """One pass in place. With a discount, the low bit of a finished entry marks a root.
+
+    Most of a block copies from before it, which is one vector operation. The rest follow in order.
+    """
+    bits, zero = np.uint32(1) << np.arange(_BLOCK, dtype=np.uint32), jnp.int32(0)
+
+    def settle(start: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        entries, count, pending = carry
+        i = start + lax.population_count((pending - 1) & ~pending).astype(jnp.int32)
+        link = row(links, i)
+        parent = row(entries, link >> discounted)
+        if discounted:
+            root = (link < 0) | (link & parent & 1 > 0)
+            entries = put(entries, i, jnp.where(root, 2 * count + 1, parent & ~1))
+            opened = row(entries, i) & 1  # using `root` here would make XLA copy the entries
+        else:
+            entries, opened = put(entries, i, jnp.where(link < 0, count, parent)), link < 0
+        return entries, count + opened, pending & (pending - 1)
+
+    def block(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        entries, start = carry[0], trip * _BLOCK
+        link = window(links, start, _BLOCK)
+        parent = entries.at[link >> discounted].get(mode="clip", wrap_negative_indices=False)
+        late = (link < 0) | (link >> discounted >= start)
+        if discounted:
+            entries = put(entries, start, parent & (~1 | link))
+            late |= window(entries, start, _BLOCK) & 1 > 0
+        else:
+            entries = put(entries, start, parent)
+        pending = stored(jnp.where(late, bits, 0).astype(jnp.uint32)).sum(dtype=jnp.uint32)
+        carry = (entries, carry[1], pending)
+        return lax.while_loop(lambda c: c[2] > 0, lambda c: settle(start, c), carry)[:2]
+
+    trips = jnp.int32(len(links) // _BLOCK)
+    entries, count = lax.fori_loop(zero, trips, block, (jnp.zeros_like(links), zero))
+    return entries >> discounted, count
+
+
+def _jump_pointers(links: Array, discounted: int) -> tuple[Array, Array]:
+    """Parallel passes that each halve every path.
+
+    A random recursive tree of n nodes is deeper than 4 ln n + 40 with probability below 1e-18.
+    """
+    i = jnp.arange(len(links), dtype=jnp.int32)
+    passes = math.ceil(math.log2(4 * math.log(len(links)) + 40))
+
+    def ends(pointers: Array) -> Array:
+        for _ in range(passes):
+            pointers = pointers.at[pointers].get(mode="promise_in_bounds")
+        return pointers
+
+    root, parent = links < 0, links >> discounted
+    if discounted:
+        root = root[ends(jnp.where(~root & (links & 1 > 0), parent, i))]
+    rank = jnp.cumsum(root, dtype=jnp.int32)
+    return rank[ends(jnp.where(root, i, parent))] - 1, rank[-1]

@@ -1,0 +1,119 @@
+"""Exact laws of the Chinese restaurant partition, in float64."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from dpjax.core import checks
+
+_DIRECT_TERMS = 20_000
+_MOST_PMF_DRAWS = 2_000_000
+_MOST_PMF_WORK = 1e10
+
+
+def expected_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) -> Any:
+    """E[K] among `n` draws. `concentration` and `n` broadcast.
+
+    >>> round(float(expected_num_clusters(1.0, 82)), 3)
+    4.99
+    """
+    sigma = checks.discount(discount)
+
+    def mean(alpha: float, n: int) -> float:
+        if not sigma:
+            return _series(lambda i: alpha / (alpha + i), alpha, n)
+        return alpha / sigma * np.expm1(_series(lambda i: np.log1p(sigma / (alpha + i)), alpha, n))
+
+    return _over(mean, concentration, n)
+
+
+def variance_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) -> Any:
+    """Var[K] among `n` draws. `concentration` and `n` broadcast."""
+    sigma = checks.discount(discount)
+
+    def variance(alpha: float, n: int) -> float:
+        if not sigma:
+            return _series(lambda i: alpha * i / (alpha + i) ** 2, alpha, n)
+        # With c = α / σ, both K + c and (K + c)(K + c + 1) grow by a known factor at each draw.
+        # The first draw is certain, so start after it.
+        c, start = alpha / sigma + 1, alpha + 1
+        growth = _series(lambda i: np.log1p(sigma / (start + i)), start, n - 1)
+        lag = _series(lambda i: np.log1p(-((sigma / (start + i + sigma)) ** 2)), start, n - 1)
+        return c * np.exp(2 * growth) * ((c + 1) * np.expm1(lag) - np.expm1(-growth))
+
+    return _over(variance, concentration, n)
+
+
+def num_clusters_pmf(concentration: float, n: int, *, discount: float = 0.0) -> np.ndarray:
+    """The law of K among `n` draws: entry k, from 0 to `n`, is P(K = k)."""
+    alpha, sigma = checks.positive_number("concentration", concentration), checks.discount(discount)
+    n = checks.count("n", n, 0, _MOST_PMF_DRAWS)
+    if n * 40 * variance_num_clusters(alpha, n, discount=sigma) ** 0.5 > _MOST_PMF_WORK:
+        raise ValueError(
+            "K is spread too widely for its exact pmf to be computed in reasonable time; "
+            "use expected_num_clusters and variance_num_clusters, or cluster_sizes"
+        )
+    pmf, steps = np.zeros(n + 2), sigma * np.arange(n + 1)
+    pmf[0], low, high = 1.0, 0, 1
+    for i in range(n):
+        opens = pmf[low:high] * (alpha + steps[low:high]) / (alpha + i)
+        pmf[low:high] *= (i - steps[low:high]) / (alpha + i)
+        pmf[low + 1 : high + 1] += opens
+        high += pmf[high] > 1e-300
+        low += pmf[low] < 1e-300
+    return pmf[:-1]
+
+
+def partition_log_prob(labels: Any, concentration: Any, *, discount: float = 0.0) -> Any:
+    """log P(the partition that `labels` describe), for each concentration. Names do not matter."""
+    labels, sigma = np.asarray(labels), checks.discount(discount)
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"labels must be a non-empty vector, got shape {labels.shape}")
+    sizes = np.unique(labels, return_counts=True)[1]
+    shared = log_concentration_weights(concentration, len(labels), len(sizes), sigma)[..., -1]
+    return shared + (gammaln(sizes - sigma) - gammaln(1 - sigma)).sum()
+
+
+def log_concentration_weights(concentration: Any, n: int, most: int, discount: float) -> np.ndarray:
+    """The factor of P(partition) that holds α, for K = 1, ..., `most` on the last axis."""
+    alpha = checks.positive("concentration", concentration)[..., None]
+    openings = np.cumsum(np.log(alpha + discount * np.arange(most)), -1)
+    return openings + betaln(alpha, n) - gammaln(n)
+
+
+def concentration_for(expected_clusters: float, n: int, *, discount: float = 0.0) -> float:
+    """The concentration at which E[K] among `n` draws is `expected_clusters`."""
+    from scipy.optimize import brentq
+
+    wanted, n = checks.positive_number("expected_clusters", expected_clusters), checks.count("n", n)
+
+    def excess(log_alpha: float) -> float:
+        return float(expected_num_clusters(np.exp(log_alpha), n, discount=discount)) - wanted
+
+    if not (excess(-60) < -1e-12 and wanted < n and excess(90) > 0):
+        raise ValueError(
+            f"expected_clusters must lie strictly between {excess(-60) + wanted:.6g} and n = {n}, "
+            f"got {wanted:g}"
+        )
+    return float(np.exp(brentq(excess, -60, 90, xtol=1e-13)))
+
+
+def _over(law: Callable[[float, int], float], concentration: Any, n: Any) -> Any:
+    def one(alpha: float, n: Any) -> float:
+        return law(alpha, n) if (n := checks.count("n", n, 0)) else 0.0
+
+    return np.vectorize(one, otypes=[float])(checks.positive("concentration", concentration), n)[()]
+
+
+def _series(term: Callable[[np.ndarray], np.ndarray], alpha: float, n: int) -> float:
+    """Σ_{i<n} term(i), for a term that is smooth in log(α + i). The far part is an integral."""
+    head = float(term(np.arange(min(n, _DIRECT_TERMS), dtype=float)).sum())
+    if n <= _DIRECT_TERMS:
+        return head
+    start = _DIRECT_TERMS - 0.5
+    span = np.log1p((n - _DIRECT_TERMS) / (alpha + start))
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    i = start + (alpha + start) * np.expm1(span * (nodes + 1) / 2)
+    return head + float(span / 2 * weights @ (term(i) * (alpha + i)))
