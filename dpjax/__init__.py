@@ -14,7 +14,8 @@ if typing.TYPE_CHECKING:
 _EXPORTS = {
     "process.urn": ("Urn", "polya_urn", "simulate_urns"),
     "process.sizes": ("ClusterSizes", "cluster_sizes"),
-    "process.sticks": ("Band", "RandomDistributions", "stick_breaking"),
+    "core.band": ("Band",),
+    "process.sticks": ("RandomDistributions", "stick_breaking"),
     "process.hierarchical": ("HierarchicalBase",),
     "process.laws": (
         "concentration_for",

@@ -118,6 +118,28 @@ class Standardized:
         return (data - self.shift) / self.scale
 
 
+def to_json(family: Family) -> dict[str, Any]:
+    """A family's name and hyperparameters, as JSON values."""
+    values = {f.name: getattr(family, f.name) for f in dataclasses.fields(family)}
+    plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in values.items()}
+    return {"name": type(family).__name__, "values": plain}
+
+
+def from_json(stored: dict[str, Any]) -> Family:
+    """The inverse of `to_json`. Nothing is imported: the class must be defined already."""
+    if stored["name"] not in Family.known:
+        raise ValueError(f"this result uses the family {stored['name']!r}; define it before loading")
+    cls = Family.known[stored["name"]]
+    fixed = {f.name for f in dataclasses.fields(cls) if f.metadata.get("static")}
+
+    def restore(value: Any, hashable: bool) -> Any:
+        if not isinstance(value, list):
+            return value
+        return tuple(restore(v, True) for v in value) if hashable else np.array(value)
+
+    return cls(**{name: restore(value, name in fixed) for name, value in stored["values"].items()})
+
+
 def _flatten(family: Family) -> tuple[list[Any], Any]:
     fields = dataclasses.fields(family)
     names = tuple(f.name for f in fields if not f.metadata.get("static"))

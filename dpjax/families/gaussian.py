@@ -19,6 +19,8 @@ from dpjax.core.special import half_step_ratio_squared, log_rising
 from dpjax.families import scales
 from dpjax.families.base import Family, Parameters, Standardized
 
+_MOST_COLUMNS = 128
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Gaussian(Family):
@@ -38,6 +40,8 @@ class Gaussian(Family):
 
     def complete(self, data: np.ndarray) -> Self:
         d = data.shape[1]
+        if d > _MOST_COLUMNS:
+            raise ValueError(f"Gaussian takes up to {_MOST_COLUMNS} columns; use DiagonalGaussian")
         df = checks.positive_number("df", d + 2 if self.df is None else self.df)
         if df <= d - 1:
             raise ValueError(f"df must exceed d - 1 = {d - 1}, got {df:g}")

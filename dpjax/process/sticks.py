@@ -1,31 +1,19 @@
 """Draws of the random distribution itself, by stick-breaking (Sethuraman 1994)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from dpjax.core import checks
+from dpjax.core.band import Band
 from dpjax.core.random import generator, key_words
 from dpjax.process.hierarchical import HierarchicalBase
 from dpjax.process.observed import check_base, check_observed, first_equal
 
 _MOST_ENTRIES = 2e8
-
-
-class Band(NamedTuple):
-    """A posterior mean, with a pointwise central credible interval."""
-
-    mean: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-
-    @classmethod
-    def of(cls, draws: np.ndarray, level: float) -> "Band":
-        """The band of draws that lie along the first axis."""
-        return cls(draws.mean(0), *np.quantile(draws, checks.level(level), axis=0))
 
 
 @dataclasses.dataclass(frozen=True)

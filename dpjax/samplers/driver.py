@@ -47,14 +47,14 @@ class Batch:
 
 
 def run(
-    batches: Sequence[Batch], schedule: Schedule, report: Callable[[Batch], None] | None = None
+    batches: Sequence[tuple[Batch, Schedule]], report: Callable[[Batch], None] | None = None
 ) -> None:
-    """Advance each batch to the end of `schedule`, and call `report` after every chunk."""
+    """Advance each batch to the end of its schedule, and call `report` after every chunk."""
     stop = threading.Event()
 
     def work(index: int) -> None:
         try:
-            _run_batch(batches[index], schedule, device.placement(index), report, stop)
+            _run_batch(*batches[index], device.placement(index), report, stop)
         except BaseException:
             stop.set()
             raise

@@ -11,7 +11,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.device import contract, is_wide, put, row, window
+from dpjax.core.device import contract, is_wide, memory_bytes, num_workers, put, row, window
+
+
+def vector_lanes(num_chains: int, lane_bytes: int) -> int:
+    """How many chains make one batch of a kernel that is vectorised across them.
+
+    A CPU always takes 32: LLVM leaves shorter loops scalar, so that fewer would be no faster.
+    """
+    if not is_wide():
+        return 32
+    each = -(-num_chains // num_workers())
+    return min(each, max(memory_bytes() // 4 // lane_bytes, 1), 16_384)
 
 
 def map_slots(function: Callable[..., Array], top: Any, out: Array, *arrays: Any) -> Array:

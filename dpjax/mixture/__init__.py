@@ -1,0 +1,1 @@
+"""Dirichlet-process mixtures: set-up, the fit object and prediction."""

@@ -1,0 +1,128 @@
+"""`fit_mixture`, and the choice of a method."""
+
+from typing import Any, cast
+
+import numpy as np
+from jax import Array
+
+from dpjax.core import checks, device
+from dpjax.core.random import key_words
+from dpjax.families.base import Family
+from dpjax.families.diagonal import DiagonalGaussian
+from dpjax.families.gaussian import Gaussian
+from dpjax.mixture.fit import MixtureFit
+from dpjax.mixture.problem import CollapsedProblem, Mixture, SliceProblem, VariationalProblem
+from dpjax.results.run import Length, Problem, Run
+from dpjax.samplers import atoms
+
+METHODS = ("auto", "collapsed", "slice", "nuts", "svi", "variational")
+MOST_ROWS = 50_000_000
+MOST_COLUMNS = 20_000
+_MOST_FULL_COLUMNS = 32  #: beyond this the default family is diagonal
+
+
+def fit_mixture(
+    key: Array,
+    data: Any,
+    *,
+    family: Family | None = None,
+    concentration: Any = 1.0,
+    discount: float = 0.0,
+    method: str = "auto",
+    num_chains: int | None = None,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    target_ess: float | None = None,
+    target_rhat: float | None = None,
+    max_samples: int | None = None,
+    progress: bool = False,
+    **method_options: Any,
+) -> MixtureFit:
+    """Fit a Dirichlet-process (or, with a discount, Pitman–Yor) mixture.
+
+    Args:
+        key: a JAX key.
+        data: (n,) or (n, d); an array or a DataFrame.
+        family: the kind of cluster and its prior. The default is `Gaussian()`, or
+            `DiagonalGaussian()` above 32 columns, with a prior that does not depend on units.
+        concentration: a positive number, or a NumPyro prior such as ``dist.Gamma(2, 4)``.
+        discount: the Pitman–Yor discount, in [0, 1).
+        method: "collapsed" or "slice" (exact; "auto" picks one), "nuts" (a checked truncation),
+            "variational" or "svi" (approximate).
+        num_chains, num_warmup, num_samples: chosen from the data and the device if left out.
+        target_ess, target_rhat, max_samples: double the draws until every scalar meets the
+            targets, or each chain has `max_samples` (by default 16 × `num_samples`).
+        progress: show a progress bar.
+        method_options: `batch_size` for "variational" and "svi"; `optimizer` (any from Optax) and
+            `num_steps` for "svi"; `truncation`, the first one to try, for "nuts" and "svi".
+
+    Warns with `ConvergenceWarning` if the chains disagree.
+    """
+    seed = key_words(key)
+    if not hasattr(concentration, "log_prob"):
+        concentration = checks.positive_number("concentration", concentration)
+    problem = mixture_problem(data, concentration, family, discount, method, **method_options)
+    length = Length(
+        num_chains=num_chains,
+        num_warmup=num_warmup,
+        num_samples=num_samples,
+        target_ess=target_ess,
+        target_rhat=target_rhat,
+        max_samples=max_samples,
+    )
+    run = Run(problem, seed, concentration, length)
+    fits = run.execute(progress)
+    run.warn(fits)
+    return cast(MixtureFit, fits[0])
+
+
+def mixture_problem(
+    data: Any,
+    concentrations: Any,
+    family: Family | None = None,
+    discount: float = 0.0,
+    method: str = "auto",
+    **options: Any,
+) -> Problem:
+    """Check the arguments, fill in the prior and pick the method."""
+    checks.choice("method", method, METHODS)
+    discount = checks.discount(discount)
+    largest = 1.0 if hasattr(concentrations, "log_prob") else checks.grid("concentration", concentrations).max()
+    cells, columns = checks.as_table(data)
+    checks.count("the number of rows", len(cells), 1, MOST_ROWS)
+    checks.count("the number of columns", cells.shape[1], 1, MOST_COLUMNS)
+    if family is None:
+        family = Gaussian() if cells.shape[1] <= _MOST_FULL_COLUMNS else DiagonalGaussian()
+    if not isinstance(family, Family):
+        raise TypeError(f"family must be an instance such as dpjax.Gaussian(), got {family!r:.60}")
+    family = family.for_table(cells, columns)
+    mixture = Mixture(np.array(family.encode(cells, columns)), columns, family, discount)
+    method = _automatic(mixture, largest) if method == "auto" else method
+
+    allowed = {
+        "variational": {"batch_size"},
+        "nuts": {"truncation"},
+        "svi": {"batch_size", "optimizer", "num_steps", "truncation"},
+    }.get(method, set())
+    for name, value in options.items():
+        if name not in allowed:
+            raise TypeError(f"unexpected argument {name!r} for method {method!r}")
+        if name != "optimizer" and value is not None:
+            options[name] = checks.count(name, value)
+    if method in ("nuts", "svi"):
+        from dpjax.mixture.gradient import NutsProblem, SviProblem  # NumPyro is slow to import
+
+        return (NutsProblem if method == "nuts" else SviProblem)(mixture, **options)
+    if method == "variational":
+        return VariationalProblem(mixture, **options)
+    return CollapsedProblem(mixture) if method == "collapsed" else SliceProblem(mixture)
+
+
+def _automatic(mixture: Mixture, concentration: float) -> str:
+    """Collapsed Gibbs mixes best, but visits points in turn and factors a matrix for each."""
+    n, d = mixture.data.shape
+    if atoms.spare_slots(concentration, mixture.discount, 0) > max(n, 1_000):
+        return "collapsed"
+    cost = mixture.width * (d if mixture.width > 2 * d + 1 and d > 5 else 1)
+    most_rows, most_work = (1_000, 2e4) if device.is_wide() else (2_500, 3e5)
+    return "collapsed" if n <= most_rows and n * cost <= most_work else "slice"

@@ -1,0 +1,174 @@
+"""The result of `fit_mixture`."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from jax import Array
+
+from dpjax.core import checks
+from dpjax.core.device import cast
+from dpjax.core.random import generator, key_words
+from dpjax.families import base, host
+from dpjax.families.regression import LinearRegression
+from dpjax.mixture import predictive
+from dpjax.core.band import Band
+from dpjax.results.fit import Fit
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MixtureFit(Fit):
+    """A fitted mixture. Everything is in the data's own units, and in the labels of `partition`.
+
+    `samples` holds "num_clusters", "concentration" and "labels", and for the exact samplers
+    "log_joint": log p(data, labels) up to a constant.
+    """
+
+    data: np.ndarray
+    columns: tuple[str, ...] | None
+    family: base.Family  #: with its defaults filled in
+
+    kind: ClassVar[str] = "mixture"
+    axes: ClassVar[dict[str, tuple[str, ...]]] = {"labels": ("row",)}
+
+    def log_density(self, new: Any) -> np.ndarray:
+        """The posterior predictive log density (or log probability) of each new row."""
+        logs = predictive.log_density(self._units.family, self._clusters, self._standardized(new))
+        return logs + self.family.log_jacobian(self._units.scale)
+
+    def density(self, new: Any, *, level: float = 0.95) -> Band:
+        """The predictive density at each new row, with a pointwise credible band."""
+        draws = predictive.density_draws(
+            self._units.family,
+            self._clusters,
+            self.spread("concentration", self._num_draws),
+            self.discount,
+            self._standardized(new),
+            np.random.default_rng(0),
+        )
+        draws *= np.exp(self.family.log_jacobian(self._units.scale))
+        return Band.of(draws, level)._replace(mean=np.exp(self.log_density(new)))
+
+    def predict_proba(self, new: Any, *, loss: str | None = None) -> np.ndarray:
+        """(rows, groups) probabilities, given that each new row belongs to one of the groups."""
+        groups, count = self._matches(self._num_draws, loss), self.partition(loss=loss).max() + 1
+        x = self._standardized(new)
+        return predictive.group_probabilities(self._units.family, self._clusters, groups, count, x)
+
+    def predict(self, new: Any, *, loss: str | None = None) -> np.ndarray:
+        """The most probable group of each new row."""
+        return self.predict_proba(new, loss=loss).argmax(1)
+
+    def predict_response(self, covariates: Any) -> np.ndarray:
+        """The posterior mean of y at each row of covariates, for `LinearRegression`."""
+        if not isinstance(self.family, LinearRegression):
+            raise ValueError("predict_response needs a fit with family=LinearRegression()")
+        cells, names = self._cells(covariates, self.data.shape[1] - 1)
+        rows = np.pad(checks.numeric(cells, names, "new"), ((0, 0), (0, 1)))
+        mean = predictive.response_mean(self._units.family, self._clusters, self._units.convert(rows).T)
+        return mean * self._units.scale[-1] + self._units.shift[-1]
+
+    def sample_predictive(self, key: Array, num_rows: int) -> np.ndarray:
+        """(num_rows, d) independent draws from the posterior predictive distribution."""
+        rng, clusters, units = generator(key_words(key), "predictive"), self._clusters, self._units
+        weights = clusters.weights / clusters.weights.sum()
+        chosen = rng.choice(len(weights), checks.count("num_rows", num_rows, 1, 10**8), p=weights)
+        parts = [
+            units.family.simulate(rng, host.draw(units.family, clusters.stats[:, some], rng)[0])
+            for some in np.array_split(chosen, len(chosen) // 16_384 + 1)
+        ]
+        return self.family.decode(np.concatenate(parts, 1).T * units.scale + units.shift)
+
+    def group_draws(self, *, loss: str | None = None) -> list[dict[str, np.ndarray]]:
+        """For each group, posterior draws (first axis) of its "size" and its parameters.
+
+        In each draw a group stands for the clusters that lie mostly in it, pooled, so label
+        switching does not matter. Draws in which there is no such cluster are left out.
+        """
+        clusters, units, estimate = self._clusters, self._units, self.partition(loss=loss)
+        cell = self._matches(self._num_draws, loss).astype(np.int64) * self._num_draws + clusters.draw
+        present, index = np.unique(cell, return_inverse=True)
+        pooled = np.stack([np.bincount(index, line[:-1]) for line in clusters.stats])
+        group = present // self._num_draws
+        if len(absent := np.setdiff1d(estimate, group)):  # these fall back on their own members
+            own = host.cluster_statistics(units.family, units.x.T, estimate[None])
+            pooled = np.hstack([pooled, np.repeat(own[:, absent], self._num_draws, 1)])
+            group = np.append(group, np.repeat(absent, self._num_draws))
+        drawn = host.draw(units.family, pooled, np.random.default_rng(0))[0]
+        described = {"size": pooled[0], **self.family.describe(drawn, units)}
+        return [
+            {name: np.moveaxis(values[..., group == g], -1, 0) for name, values in described.items()}
+            for g in range(estimate.max() + 1)
+        ]
+
+    def groups(self, *, level: float = 0.95, loss: str | None = None) -> "DataFrame":
+        """Each group's size and parameters: posterior medians with credible intervals."""
+        import pandas
+
+        rows, tails = [], checks.level(level)
+        for group, draws in enumerate(self.group_draws(loss=loss)):
+            for name, values in draws.items():
+                quantiles = np.quantile(values, (0.5, *tails), axis=0)
+                for index in np.ndindex(values.shape[1:]):
+                    rows.append((group, name + self._subscript(name, index), *quantiles[:, *index]))
+        return pandas.DataFrame(rows, columns=["group", "parameter", "median", "lower", "upper"])
+
+    def _subscript(self, name: str, index: tuple[int, ...]) -> str:
+        names: Any = self.columns
+        if name.startswith("probabilities_"):
+            names = self.family.categories[int(name.split("_")[1])]  # type: ignore[attr-defined]
+        words = [str(names[i] if names and i < len(names) else i) for i in index]
+        return f"[{', '.join(words)}]" if index else ""
+
+    @functools.cached_property
+    def _units(self) -> base.Standardized:
+        units = self.family.standardize(self.data)
+        return dataclasses.replace(units, family=cast(units.family, np.float64))
+
+    @property
+    def _num_draws(self) -> int:
+        """How many draws predictions average over. With many rows, draws hardly differ."""
+        return min(len(self.label_draws), int(np.clip(2e6 / len(self.data), 32, 1_000)))
+
+    @functools.cached_property
+    def _clusters(self) -> predictive.Clusters:
+        labels, alpha = (self.spread(name, self._num_draws) for name in ("labels", "concentration"))
+        return predictive.gather(self._units.family, self._units.x.T, labels, alpha, self.discount)
+
+    def _cells(self, new: Any, count: int) -> tuple[np.ndarray, tuple[str, ...] | None]:
+        """New rows with the first `count` of the fit's columns, matched by name if both have names."""
+        cells, names = checks.as_table(new, "new")
+        if names and self.columns and names != self.columns[:count]:
+            if missing := [name for name in self.columns[:count] if name not in names]:
+                raise ValueError(f"new lacks the columns {missing}")
+            return cells[:, [names.index(name) for name in self.columns[:count]]], self.columns
+        if np.ndim(new) == 1 and len(cells) == count:
+            cells = cells.T
+        if cells.shape[1] != count:
+            raise ValueError(f"new must have {count} columns, like the data; got {cells.shape[1]}")
+        return cells, names
+
+    def _standardized(self, new: Any) -> np.ndarray:
+        return self._units.convert(self.family.encode(*self._cells(new, self.data.shape[1]))).T
+
+    def _subject(self) -> str:
+        n, d = self.data.shape
+        return f"{type(self.family).__name__} mixture of {n:,} rows × {d:,} column{'s' * (d > 1)}"
+
+    def _remarks(self) -> list[str]:
+        steps = np.atleast_1d(getattr(self.family, "resolution", 0.0))
+        rounded = [f"{self.columns[j] if self.columns else j} (to {steps[j]:g})" for j in np.flatnonzero(steps)]
+        return [f"Rounded columns were spread over their steps: {', '.join(rounded)}."] * bool(rounded)
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        model = {"columns": self.columns, "family": base.to_json(self.family)}
+        return {"data": (("row", "column"), self.data)}, model
+
+    @classmethod
+    def _restored(cls, data: dict[str, np.ndarray], model: dict[str, Any]) -> dict[str, Any]:
+        columns = model["columns"] and tuple(model["columns"])
+        return {"data": data["data"], "columns": columns, "family": base.from_json(model["family"])}

@@ -1,0 +1,142 @@
+"""Sums over the clusters of many draws, at many points, without a draws × points × K array."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.device import is_wide, parallel_map, round_up
+from dpjax.families import host
+from dpjax.families.base import Family
+
+_CLUSTERS_AT_ONCE = 256
+
+
+class Clusters(NamedTuple):
+    """The clusters of several draws, one after another, and last an empty one for new clusters."""
+
+    stats: np.ndarray  #: (S, m)
+    weights: np.ndarray  #: (m,): the chance that a new row joins each; they sum to 1
+    draw: np.ndarray  #: (m − 1,): which draw each belongs to
+
+
+def gather(family: Family, x: np.ndarray, labels: np.ndarray, concentration: np.ndarray, discount: float) -> Clusters:
+    """The clusters of (draws, n) labels on data x of shape (d, n)."""
+    stats = host.cluster_statistics(family, x, labels)
+    draw = np.repeat(np.arange(len(labels)), labels.max(1) + 1)
+    weights = (stats[0] - discount) / (concentration[draw] + x.shape[1]) / len(labels)
+    opening = (concentration + discount * np.bincount(draw)) / (concentration + x.shape[1])
+    return Clusters(np.pad(stats, ((0, 0), (0, 1))), np.append(weights, opening.mean()), draw)
+
+
+def _predictive_terms(family: Family, stats: Array, x: Array) -> tuple[Array, None]:
+    return family.log_predictive(stats, x), None
+
+
+def _response_terms(family: Family, stats: Array, x: Array) -> tuple[Array, Array]:
+    mean, log_density = family.response_mean(stats, x)  # type: ignore[attr-defined]
+    return log_density, mean
+
+
+def _tabulated(terms: Callable[..., tuple[Array, Array | None]]) -> Callable[..., np.ndarray]:
+    """A program that evaluates `terms` for (S, m) clusters at (d, b) points."""
+
+    def table(family: Family, stats: Array, x: Array) -> Array:
+        def stacked(stats: Array, x: Array) -> Array:
+            return jnp.stack(jnp.broadcast_arrays(*(t for t in terms(family, stats, x) if t is not None)))
+
+        if is_wide():
+            return stacked(stats[..., None], x[:, None])
+        return lax.map(lambda own: stacked(own[:, None], x), stats.T).swapaxes(0, 1)
+
+    return host.compiled(table)
+
+
+_predictive, _response = _tabulated(_predictive_terms), _tabulated(_response_terms)
+
+
+def _tables(program: Callable[..., np.ndarray], family: Family, clusters: Clusters, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """For one piece of the points: (which clusters, their terms with log weights added)."""
+    for index, stats in enumerate(host.pieces(clusters.stats, _CLUSTERS_AT_ONCE)):
+        which = slice(index * _CLUSTERS_AT_ONCE, (index + 1) * _CLUSTERS_AT_ONCE)
+        log_weights = np.log(clusters.weights[which])
+        table = np.array(program(family, stats, x)[:, : len(log_weights)])
+        table[0] += log_weights[:, None]
+        yield which, table
+
+
+def _weighted_means(
+    program: Callable[..., np.ndarray],
+    family: Family,
+    clusters: Clusters,
+    x: np.ndarray,
+    accumulate: Callable[[slice, np.ndarray, np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """log Σ mass, and Σ accumulate(which, mass, terms) / Σ mass, for each point."""
+
+    def piece(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        peak, total, sums = np.full(points.shape[1], -np.inf), 0.0, np.zeros((1, 1))
+        for which, table in _tables(program, family, clusters, points):
+            higher = np.maximum(peak, table[0].max(0))
+            mass, fade = np.exp(table[0] - higher), np.exp(peak - higher)
+            total, sums = total * fade + mass.sum(0), sums * fade + accumulate(which, mass, table)
+            peak = higher
+        return peak + np.log(total), sums / total
+
+    size = min(round_up(2**15 / len(x), 32), 256)
+    parts = parallel_map(piece, list(host.pieces(x, size)))
+    logs, means = (np.concatenate(part, -1)[..., : x.shape[1]] for part in zip(*parts, strict=True))
+    return logs, means
+
+
+def log_density(family: Family, clusters: Clusters, x: np.ndarray) -> np.ndarray:
+    """The posterior predictive log density at standardised points (d, b)."""
+    logs, _ = _weighted_means(_predictive, family, clusters, x, lambda *_: np.zeros((1, 1)))
+    return logs + host.log_base(family, x)
+
+
+def group_probabilities(family: Family, clusters: Clusters, groups: np.ndarray, count: int, x: np.ndarray) -> np.ndarray:
+    """(b, count) probabilities of joining each group, given that a point joins one of them."""
+    from scipy import sparse
+
+    known = Clusters(clusters.stats[:, :-1], clusters.weights[:-1], clusters.draw)
+    members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups)))
+    return _weighted_means(_predictive, family, known, x, lambda which, mass, _: members[:, which] @ mass)[1].T
+
+
+def response_mean(family: Family, clusters: Clusters, x: np.ndarray) -> np.ndarray:
+    """E[y | x] for a regression family; the last row of `x` is ignored."""
+    sums = _weighted_means(_response, family, clusters, x, lambda _, mass, t: (mass * t[1]).sum(0, keepdims=True))
+    return sums[1][0]
+
+
+def density_draws(
+    family: Family, clusters: Clusters, concentration: np.ndarray, discount: float, x: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """(draws, b) values of the random density itself, with its weights and parameters drawn.
+
+    The first sticks of each draw's unoccupied mass get atoms; what is left has the prior's mean.
+    """
+    from scipy import sparse
+
+    count, sticks = len(concentration), 24
+    opening = concentration + discount * np.bincount(clusters.draw)
+    old, new = rng.gamma(clusters.stats[0, :-1] - discount), rng.gamma(opening)
+    cuts = rng.beta(1 - discount, opening[:, None] + discount * np.arange(1, sticks + 1))
+    left = new[:, None] * np.cumprod(1 - cuts, 1)
+    fresh = cuts * np.column_stack([new, left[:, :-1]])
+    draw = np.append(clusters.draw, np.repeat(np.arange(count), sticks))
+    total = np.bincount(clusters.draw, old) + new
+    weights = sparse.csr_array((np.append(old, fresh) / total[draw], (draw, np.arange(len(draw)))))
+    stats = np.pad(clusters.stats[:, :-1], ((0, 0), (0, count * sticks)))
+    natural = host.draw(family, stats, rng)[1]
+    prior = Clusters(clusters.stats[:, -1:], np.ones(1), clusters.draw[:0])
+    density = np.outer(left[:, -1] / total, np.exp(log_density(family, prior, x)))
+    log_base = host.log_base(family, x)
+    for rows, features in host.statistics_in_blocks(family, x):
+        for start in range(0, len(draw), 2_048):
+            some = slice(start, start + 2_048)
+            density[:, rows] += weights[:, some] @ np.exp(natural[:, some].T @ features + log_base[rows])
+    return density

@@ -1,0 +1,203 @@
+"""A mixture and its data, set up for each of dpjax's own methods."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from dpjax.core import device
+from dpjax.families import host
+from dpjax.families.base import Family
+from dpjax.mixture.fit import MixtureFit
+from dpjax.process.laws import expected_num_clusters
+from dpjax.results.run import Length, Problem
+from dpjax.samplers import atoms, driver
+from dpjax.samplers.collapsed import Collapsed
+from dpjax.samplers.given import MeanField
+from dpjax.samplers.kernel import MOST_CLUSTERS, Kernel
+from dpjax.samplers.slice import Slice
+from dpjax.samplers.slots import vector_lanes
+from dpjax.samplers.starts import scattered_labels
+from dpjax.samplers.state import Model, State
+from dpjax.samplers.variational import Variational
+
+_FLOAT32_LOGIT_ERROR = 2e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture:
+    """The model as the user gave it, with its defaults filled in."""
+
+    data: np.ndarray
+    columns: tuple[str, ...] | None
+    family: Family
+    discount: float
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The number of sufficient statistics."""
+        return host.num_statistics(self.family, self.data.shape[1])
+
+    def likely_clusters(self, concentration: float) -> float:
+        """E[K] under the prior, which a posterior seldom exceeds by much."""
+        return float(expected_num_clusters(concentration, len(self.data), discount=self.discount))
+
+
+class MixtureProblem(Problem):
+    """What the methods share. Rows are shuffled, since sorted ones slow sequential allocation."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.mixture, self.discount, self.n = mixture, mixture.discount, len(mixture.data)
+        units = mixture.family.standardize(mixture.data)
+        self.order = np.random.default_rng(0).permutation(self.n)
+        self.family = device.cast(units.family, np.float64)
+        self.x = np.ascontiguousarray(units.x.T[:, self.order])
+        self.draw_bytes = 2 * self.n
+        self.lane_bytes = 48 * self.n + 8 * self.x.size + 4_096 * mixture.width
+
+    def num_lanes(self, num_chains: int) -> int:
+        return min(num_chains, 4) if device.is_wide() else 1
+
+    def fit(self, draws: driver.Draws, **common: Any) -> MixtureFit:
+        unshuffle = np.argsort(self.order)
+        for chain in draws["labels"]:
+            chain[:] = chain.take(unshuffle, 1)
+        mixture = self.mixture
+        return MixtureFit(
+            samples=draws, data=mixture.data, columns=mixture.columns, family=mixture.family, **common
+        )
+
+    def _model(self, prior: Any, data_type: Any, family_type: Any = np.float64) -> Model:
+        family, discount = device.cast((self.family, float(self.discount)), family_type)
+        return Model(self.x[..., None].astype(data_type, copy=False), family, discount, prior)
+
+
+class CollapsedProblem(MixtureProblem):
+    """Collapsed Gibbs, vectorised across chains."""
+
+    method = "collapsed"
+
+    def __init__(self, mixture: Mixture) -> None:
+        super().__init__(mixture)
+        self.lane_bytes = (1_024 if device.is_wide() else 48) * self.n + 2_048 * mixture.width
+        chains = int(np.clip(2**20 // self.n, 64, 4_096)) if device.is_wide() else 64
+        self.default_length = Length(num_chains=chains, num_warmup=200, num_samples=1_000)
+
+    def num_lanes(self, num_chains: int) -> int:
+        return vector_lanes(num_chains, self.lane_bytes)
+
+    def capacity(self, concentration: float) -> int:
+        wanted = self.mixture.likely_clusters(concentration)
+        least = 32 if device.is_wide() else 64
+        return _limited(min(device.round_up(wanted + 5 * wanted**0.5 + 8, least), self.n))
+
+    def kernel(self, capacity: int) -> Kernel:
+        return Collapsed(capacity)
+
+    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> Model:
+        dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
+        return self._model(concentration_prior, dtype, dtype)
+
+    def start(
+        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, State]:
+        labels = np.stack([scattered_labels(rng, self.x.T, min(self.n, 24)) for rng in rngs], 1)
+        return self.kernel(capacity), State(labels, labels.max(0) + 1, concentrations)
+
+
+class _SearchedProblem(MixtureProblem):
+    """Methods that begin with the variational search."""
+
+    @functools.cached_property
+    def search(self) -> Variational:
+        return Variational(self.family, self.x, self.discount)
+
+    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> Model:
+        return self._model(concentration_prior, np.float32 if self._fits_float32() else np.float64)
+
+    def _fits_float32(self) -> bool:
+        """Whether float32 resolves η · T(x), judged on tight clusters of a sample of the rows."""
+        x = self.x[:, :4_096]
+        labels = scattered_labels(np.random.default_rng(0), x.T, 32, exactly=True)
+        stats = host.cluster_statistics(self.family, x, labels[None])
+        natural = host.expected_natural(self.family, stats * (self.n / x.shape[1]))
+        terms = np.abs(natural * stats / stats[0]).sum(0).max()
+        reach = np.abs(self.x).max() / max(np.abs(x).max(), 1)
+        return bool(terms * 2.0**-24 < _FLOAT32_LOGIT_ERROR and reach < 30)
+
+
+class SliceProblem(_SearchedProblem):
+    """The conditional sampler, parallel over points."""
+
+    method = "slice"
+
+    def __init__(self, mixture: Mixture) -> None:
+        super().__init__(mixture)
+        work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
+        samples = int(np.clip(2e9 / work // 100 * 100, 100, 4_000))
+        chains = 4 if work < 1e8 or device.is_wide() else 2
+        self.default_length = Length(num_chains=chains, num_warmup=max(samples // 4, 100), num_samples=samples)
+
+    def capacity(self, concentration: float) -> int:
+        clusters = self.mixture.likely_clusters(concentration)
+        wanted = clusters + atoms.spare_slots(concentration, self.discount, clusters)
+        return _limited(device.round_up(wanted + 5 * wanted**0.5, 64), ', or use method="collapsed"')
+
+    def kernel(self, capacity: int) -> Kernel:
+        return Slice(capacity)
+
+    def start(
+        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, State]:
+        def first_labels(rng: np.random.Generator, alpha: float) -> np.ndarray:
+            labels = self.search.labels(self.search.start(rng, alpha)[0].stats, alpha, self.x)
+            return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+        labels = np.stack(list(map(first_labels, rngs, concentrations)))
+        counts = labels.max(1) + 1
+        capacity = max(capacity, device.round_up(counts.max() + 16))
+        stats = np.zeros((capacity, self.mixture.width, len(rngs)))
+        for lane, count in enumerate(counts):
+            stats[:count, :, lane] = host.cluster_statistics(self.family, self.x, labels[lane, None]).T
+        return self.kernel(capacity), State(labels.T, counts, concentrations, stats)
+
+
+class VariationalProblem(_SearchedProblem):
+    """Coordinate ascent. Each "chain" is a separate search, followed by draws from its q."""
+
+    method = "variational"
+
+    def __init__(self, mixture: Mixture, batch_size: int | None = None) -> None:
+        super().__init__(mixture)
+        self.batch_size = batch_size
+        samples = int(np.clip(5e6 // self.n, 32, 1_000))
+        self.default_length = Length(num_chains=1, num_warmup=0, num_samples=samples)
+
+    def num_lanes(self, num_chains: int) -> int:
+        return 1
+
+    def capacity(self, concentration: float) -> int:
+        return 16
+
+    def kernel(self, capacity: int) -> Kernel:
+        return MeanField(capacity)
+
+    def start(
+        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, State]:
+        q, _ = self.search.fit(rngs[0], concentrations[0], self.batch_size)
+        count = q.stats.shape[1]
+        natural = np.zeros((device.round_up(count, capacity), self.mixture.width, 1))
+        natural[:count, :, 0], natural[count:, 0] = self.search.natural(q.stats, concentrations[0]).T, atoms.OFF
+        labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))
+        return self.kernel(len(natural)), State(labels, np.ones(1, np.int32), concentrations, kept)
+
+
+def _limited(capacity: int, remedy: str = "") -> int:
+    if capacity > MOST_CLUSTERS:
+        raise ValueError(
+            f"this concentration needs more than {MOST_CLUSTERS:,} cluster slots, which is the "
+            f"limit; lower it or the discount{remedy}"
+        )
+    return capacity

@@ -1,0 +1,85 @@
+"""Label draws as a sparse incidence matrix, from which every summary is a product or two."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+_MOST_ENTRIES = 5e8
+
+
+def integer_labels(labels: Any, name: str) -> np.ndarray:
+    """`labels` as an array of whole numbers."""
+    array = np.asarray(labels)
+    if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.round(array)).all():
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "iub":
+        raise ValueError(f"{name} must be whole numbers, with none missing; got {array.dtype}")
+    return array
+
+
+def compact(labels: np.ndarray) -> np.ndarray:
+    """Labels renamed 0, 1, ... in order of value."""
+    if labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 4 * len(labels):
+        return (np.cumsum(np.bincount(labels.astype(np.intp)) > 0, dtype=np.int32) - 1)[labels]
+    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+
+def by_size(labels: np.ndarray) -> np.ndarray:
+    """Labels renamed 0, 1, ... from the largest cluster down; ties go by first appearance."""
+    _, first, inverse, sizes = np.unique(labels, True, True, True)
+    return np.argsort(np.lexsort((first, -sizes)))[inverse]
+
+
+def indicator(labels: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr_array:
+    """The (len(labels), count) matrix with each row's weight at its label."""
+    return sparse.csr_array((weights, labels, np.arange(len(labels) + 1)), (len(labels), count))
+
+
+class LabelDraws:
+    """Draws of a partition. Points that are together in every draw count as one weighted unit.
+
+    `incidence[u, c]` is 1 if unit u is in c, where c runs over the clusters of all draws in turn.
+    """
+
+    def __init__(self, labels: Any, apart: np.ndarray | None = None) -> None:
+        """Points with different values of `apart` are kept in different units."""
+        labels = np.asarray(labels)
+        if labels.ndim not in (2, 3) or not labels.size:
+            raise ValueError(f"labels must have shape (draw, n), and not be empty: {labels.shape}")
+        if labels.size > _MOST_ENTRIES:
+            raise ValueError(f"labels has over {_MOST_ENTRIES:,.0f} entries, the limit; thin it")
+        labels = integer_labels(labels, "labels").reshape(-1, labels.shape[-1])
+        self.num_draws, self.n = labels.shape
+        if apart is not None and apart.shape != (self.n,):
+            raise ValueError(f"the partition must have shape ({self.n},), got {apart.shape}")
+        rng, signature = np.random.default_rng(0), np.zeros(self.n, np.uint64)
+        for draw in [*labels, *([] if apart is None else [apart])]:
+            draw = compact(draw)
+            signature ^= rng.integers(2**64, size=draw.max() + 1, dtype=np.uint64)[draw]
+        _, self.first, self.unit, self.weights = np.unique(signature, True, True, True)
+        self.labels = np.stack([compact(draw[self.first]) for draw in labels])
+        counts = self.labels.max(1) + 1
+        self.offsets = (np.cumsum(counts) - counts).astype(np.int32)
+        self.draw_of = np.repeat(np.arange(self.num_draws), counts)
+        columns = (self.labels.T + self.offsets).ravel()
+        starts = np.arange(0, len(columns) + 1, self.num_draws, dtype=np.int32)
+        shape = (len(self.first), counts.sum())
+        self.incidence = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), shape)
+        self.sizes = self.incidence.T @ self.weights.astype(np.float64)
+
+    @classmethod
+    def beside(cls, labels: Any, partition: Any) -> tuple["LabelDraws", np.ndarray]:
+        """The draws, and the label of each of their units in `partition`."""
+        partition = np.asarray(partition)
+        draws = cls(labels, partition)
+        return draws, compact(partition)[draws.first]
+
+    def table(self, labels: np.ndarray) -> sparse.csr_array:
+        """How many points each cluster of each draw shares with each cluster of unit `labels`."""
+        members = indicator(labels, self.weights.astype(np.float64), labels.max() + 1)
+        return (members.T.tocsr() @ self.incidence).T.tocsr()
+
+    def matches(self, labels: np.ndarray) -> np.ndarray:
+        """For each cluster of each draw, the cluster of unit `labels` that holds most of it."""
+        return np.asarray(self.table(labels).argmax(axis=1)).ravel()

@@ -1,0 +1,139 @@
+"""The partition with the least posterior expected loss, by local search from many starts."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dpjax.partitions.draws import LabelDraws, by_size, compact, indicator
+from dpjax.partitions.losses import Loss, named
+
+_DENSE_CELLS = 4e6
+_MERGES_TRIED = 40
+
+
+def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
+    """A point estimate, (n,), from (draw, n) integer labels. Cluster 0 is the largest.
+
+    `loss` is "vi" (variation of information), "binder" or "pear". The search starts from draws,
+    and from the best partition so far cut by a draw; it moves points and merges clusters until
+    nothing improves. It builds no n × n matrix, and gives the same answer every time.
+
+    >>> estimate_partition([[0, 0, 1], [5, 5, 2], [0, 1, 2]]).tolist()
+    [0, 0, 1]
+    """
+    search = _Search(LabelDraws(labels), named(loss))
+    draws, rng = search.draws, np.random.default_rng(0)
+    best = search.descend(np.zeros(len(draws.weights), np.int32))
+    work = draws.incidence.nnz * max(len(draws.sizes) / draws.num_draws, 8)
+    patience, idle = int(np.clip(6e7 / work, 2, 16)), 0
+    for turn, index in enumerate(np.resize(rng.permutation(draws.num_draws), 4 * patience)):
+        start = draws.labels[index].astype(np.int64)
+        found = search.descend(start * len(start) + best.labels if turn % 2 else start)
+        idle = 0 if found.loss < best.loss - 1e-12 else idle + 1
+        best = best if idle else found
+        if idle > patience:
+            break
+    return by_size(best.labels[draws.unit])
+
+
+class _Candidate(NamedTuple):
+    labels: np.ndarray
+    table: sparse.csr_array
+    sizes: np.ndarray
+    own: float
+    shared: float
+    loss: float
+
+
+class _Search:
+    def __init__(self, draws: LabelDraws, loss: Loss) -> None:
+        self.draws, self.phi = draws, loss.phi
+        other = loss.phi(draws.sizes).sum() / draws.num_draws
+        self.value = lambda own, shared: loss.value(own, shared, other, draws.n)
+
+    def descend(self, labels: np.ndarray) -> _Candidate:
+        labels = compact(labels)
+        current = self._scored(labels, self.draws.table(labels))
+        while (better := self._move_points(current) or self._merge(current)) is not None:
+            current = better
+        return current
+
+    def _scored(self, labels: np.ndarray, table: sparse.csr_array) -> _Candidate:
+        sizes = np.bincount(labels, self.draws.weights)
+        own, shared = self.phi(sizes).sum(), self.phi(table.data).sum() / self.draws.num_draws
+        return _Candidate(labels, table, sizes, own, shared, float(self.value(own, shared)))
+
+    def _moved(self, current: _Candidate, units: np.ndarray, targets: np.ndarray) -> Any:
+        """`current` with these units moved, if that is better."""
+        labels, weights = current.labels.copy(), self.draws.weights[units].astype(np.float64)
+        count = max(len(current.sizes), targets.max() + 1)
+        change = indicator(targets, weights, count) - indicator(labels[units], weights, count)
+        old = current.table
+        table = sparse.csr_array((old.data, old.indices, old.indptr), (old.shape[0], count))
+        table = table + (change.T.tocsr() @ self.draws.incidence[units]).T
+        labels[units] = targets
+        if len(used := np.unique(labels)) <= labels.max() or len(used) < count:
+            labels, table = compact(labels), table[:, used]
+        candidate = self._scored(labels, table)
+        return candidate if candidate.loss < current.loss - 1e-12 else None
+
+    def _move_points(self, current: _Candidate) -> Any:
+        """Move every unit that would gain alone; if together they lose, only the best of them."""
+        phi, draws, labels, sizes = self.phi, self.draws, current.labels, current.sizes
+        counts, units = current.table.data, np.arange(len(labels))
+
+        def mean_over_draws(values: np.ndarray) -> np.ndarray:
+            cells = current.table.astype(np.float32)
+            cells.data = (values / draws.num_draws).astype(np.float32)
+            if np.prod(cells.shape) <= _DENSE_CELLS:
+                return draws.incidence @ cells.toarray()
+            return (draws.incidence @ cells).toarray()
+
+        # The last column is a new cluster.
+        joined = np.pad(mean_over_draws(phi(counts + 1) - phi(counts)), ((0, 0), (0, 1)))
+        left = mean_over_draws(phi(counts) - phi(counts - 1))[units, labels]
+        grown = np.append(phi(sizes + 1) - phi(sizes), 0)
+        own = current.own + grown - (phi(sizes) - phi(sizes - 1))[labels, None]
+        losses = self.value(own, current.shared + (joined - left[:, None]).astype(np.float64))
+        losses[units, labels] = np.inf
+        losses[sizes[labels] == draws.weights, -1] = np.inf
+        targets = losses.argmin(1)
+        gains = current.loss - losses[units, targets]
+        movers = np.argsort(-gains, kind="stable")[: (gains > 1e-12).sum()]
+        while len(movers):
+            new = targets[movers] == len(sizes)
+            better = self._moved(current, movers, targets[movers] + new * (np.cumsum(new) - 1))
+            if better is not None:
+                return better
+            movers = movers[: len(movers) // 3]
+        return None
+
+    def _merge(self, current: _Candidate) -> Any:
+        """Merge the disjoint pairs that gain most, among those that draws most often join."""
+        phi, sizes, columns = self.phi, current.sizes, current.table.tocsc()
+        together = sparse.triu(columns.T @ columns, 1).tocoo()
+        order = np.argsort(-together.data / (sizes[together.row] * sizes[together.col]))
+        a, b = (side[order[: _MERGES_TRIED + len(sizes)]] for side in (together.row, together.col))
+        if not len(a):
+            return None
+        both = columns[:, a] + columns[:, b]
+        both.data, columns.data = phi(both.data), phi(columns.data)
+        single = columns.sum(0)
+        shared = current.shared + (both.sum(0) - single[a] - single[b]) / self.draws.num_draws
+        own = current.own + phi(sizes[a] + sizes[b]) - phi(sizes[a]) - phi(sizes[b])
+        gains = current.loss - self.value(own, shared)
+        chosen: list[int] = []
+        free = np.ones(len(sizes), bool)
+        for pair in np.argsort(-gains)[: (gains > 1e-12).sum()]:
+            if free[a[pair]] and free[b[pair]]:
+                free[[a[pair], b[pair]]] = False
+                chosen.append(pair)
+        while chosen:
+            target = np.arange(len(sizes))
+            target[b[chosen]] = a[chosen]
+            units = np.flatnonzero(target[current.labels] != current.labels)
+            if (better := self._moved(current, units, target[current.labels[units]])) is not None:
+                return better
+            chosen = chosen[: len(chosen) // 2]
+        return None

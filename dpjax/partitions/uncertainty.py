@@ -1,0 +1,64 @@
+"""How sure the draws are of a partition."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpjax.core import checks
+from dpjax.partitions.draws import LabelDraws, by_size, indicator
+from dpjax.partitions.losses import named, sums_by_draw
+
+_MOST_MATRIX_ROWS = 20_000
+
+
+def membership(labels: Any, partition: Any) -> np.ndarray:
+    """(n, clusters): how often a point's cluster consists mostly of each cluster of `partition`."""
+    draws, units = LabelDraws.beside(labels, partition)
+    matches = draws.matches(units)
+    votes = indicator(matches, np.ones(len(matches), np.float32), units.max() + 1)
+    return ((draws.incidence @ votes).toarray() / np.float32(draws.num_draws))[draws.unit]
+
+
+def certainty(labels: Any, partition: Any) -> np.ndarray:
+    """For each point, the share of draws whose cluster for it matches its cluster in `partition`.
+
+    A drawn cluster matches the cluster of `partition` with which it shares most points.
+    """
+    draws, units = LabelDraws.beside(labels, partition)
+    drawn = draws.matches(units).astype(np.int32)[draws.labels + draws.offsets[:, None]]
+    return (drawn == units).mean(0)[draws.unit]
+
+
+def coclustering(labels: Any) -> np.ndarray:
+    """The (n, n) matrix of the probabilities that two points share a cluster."""
+    checks.count("n for a co-clustering matrix", (np.shape(labels) or (1,))[-1], 0, _MOST_MATRIX_ROWS)
+    draws = LabelDraws(labels)
+    columns, together = draws.incidence.tocsc(), np.zeros((len(draws.weights),) * 2, np.float32)
+    for start in range(0, columns.shape[1], 2_048):
+        block = columns[:, start : start + 2_048].toarray()
+        together += block @ block.T
+    return (together / np.float32(draws.num_draws))[np.ix_(draws.unit, draws.unit)]
+
+
+class CredibleBall(NamedTuple):
+    """The smallest ball around an estimate with the given posterior mass (Wade & Ghahramani 2018)."""
+
+    radius: float
+    farthest: np.ndarray  #: the draw in the ball that is farthest from the estimate
+    coarsest: np.ndarray  #: the farthest among those with the fewest clusters
+    finest: np.ndarray  #: the farthest among those with the most clusters
+
+
+def credible_ball(labels: Any, partition: Any, *, level: float = 0.95, loss: str = "vi") -> CredibleBall:
+    """The credible ball around `partition`, with distance measured by `loss`."""
+    checks.level(level)
+    draws, units = LabelDraws.beside(labels, partition)
+    distances = np.maximum(named(loss).value(*sums_by_draw(draws, units, named(loss)), draws.n), 0)
+    radius = np.quantile(distances, level, method="inverted_cdf")
+    inside, counts = distances <= radius, np.bincount(draws.draw_of)
+
+    def farthest(among: np.ndarray) -> np.ndarray:
+        return by_size(draws.labels[np.where(inside & among, distances, -1).argmax()][draws.unit])
+
+    fewest, most = counts == counts[inside].min(), counts == counts[inside].max()
+    return CredibleBall(float(radius), farthest(inside), farthest(fewest), farthest(most))

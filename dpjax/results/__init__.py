@@ -1,0 +1,1 @@
+"""What every model shares: runs of many chains, diagnostics, the fit object and its file."""

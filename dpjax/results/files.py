@@ -1,0 +1,94 @@
+"""Files that are whole or absent, and the netCDF format of results."""
+
+import contextlib
+import errno
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dpjax
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` once it is safely on disk."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(
+                error.errno,
+                f"the disk is full, so {path} was not written. Nothing was damaged: "
+                "free some space and run the same command again",
+            ) from error
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a file atomically."""
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def versions() -> dict[str, str]:
+    """The versions that a result depends on."""
+    names = ("jax", "jaxlib", "numpyro", "numpy")
+    return {"dpjax": dpjax.__version__} | {name: metadata.version(name) for name in names}
+
+
+def header(kind: str, **details: Any) -> dict[str, Any]:
+    """The root attributes of a result."""
+    return {
+        "inference_library": "dpjax",
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "details": json.dumps(details),
+    }
+
+
+def write_tree(tree: "DataTree", path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Save a result as netCDF."""
+    path = Path(path)
+    if not overwrite and path.exists() and path.stat().st_size:
+        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"the folder {path.parent} does not exist")
+    # HDF5 does not survive a full disk, so the file is built in memory.
+    write_bytes(path, tree.to_netcdf(engine="h5netcdf"))
+
+
+def read_tree(path: str | os.PathLike[str]) -> "DataTree":
+    """A saved result, in memory. Only arrays and JSON are read, so no code runs."""
+    import xarray
+
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with xarray.open_datatree(path, engine="h5netcdf") as opened:
+            tree = opened.load()
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path} is not a dpjax result: it cannot be read as netCDF") from error
+    if tree.attrs.get("inference_library") != "dpjax":
+        raise ValueError(f"{path} is netCDF, but not a dpjax result")
+    if tree.attrs["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {tree.attrs['format_version']}, and this dpjax reads up "
+            f"to {FORMAT_VERSION}; upgrade dpjax"
+        )
+    return tree
