@@ -48,15 +48,16 @@ def one_kernel(function: Callable[..., R], allowed: bool = True) -> Callable[...
         inputs = [leaf for leaf, keep in zip(jax.tree.leaves(args), used, strict=True) if keep]
 
         def call(constants: list[Array], inputs: list[Array]) -> tuple[list[Array], Array]:
-            # The emitter aborts on an argument that nothing reads, and XLA may simplify away the
-            # reads of a small one. So one more result reads them all, and carries the attribute.
+            # The emitter aborts on an argument that nothing reads. So unused ones are dropped,
+            # a barrier keeps constant ones from being folded in, and because XLA may simplify away
+            # the reads of small ones, one more result reads those. It also carries the attribute.
             small = [jnp.ravel(a)[0] != 0 for a in constants + inputs if jnp.size(a) <= _SMALL]
             witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
             return jax.core.eval_jaxpr(jaxpr, constants, *inputs), lax.optimization_barrier(witness)
 
         @jax.custom_batching.sequential_vmap
         def kept(constants: list[Array], inputs: list[Array]) -> list[Array]:
-            out, witness = jax.jit(call)(constants, inputs)
+            out, witness = jax.jit(call)(*lax.optimization_barrier((constants, inputs)))
             return lax.optimization_barrier((out, _keep_call(witness)))[0]
 
         out = kept(list(traced.consts), inputs)
@@ -71,7 +72,7 @@ def one_kernel(function: Callable[..., R], allowed: bool = True) -> Callable[...
 
 def stored(value: Array) -> Array:
     """`value`, computed once. XLA's CPU backend recomputes integer arithmetic in every consumer."""
-    return value if is_wide() else _keep_call(_identity(value))
+    return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
 
 
 # The barrier keeps jit from passing its input straight through, which would move the attribute.

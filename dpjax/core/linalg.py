@@ -14,8 +14,6 @@ from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row
 
-_LARGEST_UNROLLED = 6
-
 
 def packed_index(i: int, j: int) -> int:
     """Where entry (i, j) lies in a packed matrix."""
@@ -68,9 +66,9 @@ class Factor:
     Small systems are unrolled into elementwise arithmetic, and larger ones loop over columns.
     """
 
-    def __init__(self, packed: Any) -> None:
+    def __init__(self, packed: Any, largest_unrolled: int = 6) -> None:
         self.size = size = packed_size(len(packed))
-        self.unrolled = size <= _LARGEST_UNROLLED
+        self.unrolled = size <= largest_unrolled
         self.lower: Any
         if self.unrolled:
             self.lower, self.pivots = _eliminate_unrolled(packed, size)

@@ -62,14 +62,7 @@ def fit_mixture(
     if not hasattr(concentration, "log_prob"):
         concentration = checks.positive_number("concentration", concentration)
     problem = mixture_problem(data, concentration, family, discount, method, **method_options)
-    length = Length(
-        num_chains=num_chains,
-        num_warmup=num_warmup,
-        num_samples=num_samples,
-        target_ess=target_ess,
-        target_rhat=target_rhat,
-        max_samples=max_samples,
-    )
+    length = Length(num_chains, num_warmup, num_samples, target_ess, target_rhat, max_samples)
     run = Run(problem, seed, concentration, length)
     fits = run.execute(progress)
     run.warn(fits)

@@ -15,7 +15,7 @@ from dpjax.results.run import Length, Problem
 from dpjax.samplers import atoms, driver
 from dpjax.samplers.collapsed import Collapsed
 from dpjax.samplers.given import MeanField
-from dpjax.samplers.kernel import MOST_CLUSTERS, Kernel
+from dpjax.samplers.kernel import Kernel, checked_capacity
 from dpjax.samplers.slice import Slice
 from dpjax.samplers.slots import vector_lanes
 from dpjax.samplers.starts import scattered_labels
@@ -90,7 +90,7 @@ class CollapsedProblem(MixtureProblem):
     def capacity(self, concentration: float) -> int:
         wanted = self.mixture.likely_clusters(concentration)
         least = 32 if device.is_wide() else 64
-        return _limited(min(device.round_up(wanted + 5 * wanted**0.5 + 8, least), self.n))
+        return checked_capacity(min(device.round_up(wanted + 5 * wanted**0.5 + 8, least), self.n))
 
     def kernel(self, capacity: int) -> Kernel:
         return Collapsed(capacity)
@@ -140,9 +140,7 @@ class SliceProblem(_SearchedProblem):
         self.default_length = Length(num_chains=chains, num_warmup=max(samples // 4, 100), num_samples=samples)
 
     def capacity(self, concentration: float) -> int:
-        clusters = self.mixture.likely_clusters(concentration)
-        wanted = clusters + atoms.spare_slots(concentration, self.discount, clusters)
-        return _limited(device.round_up(wanted + 5 * wanted**0.5, 64), ', or use method="collapsed"')
+        return atoms.capacity_for(concentration, self.discount, self.n, 64)
 
     def kernel(self, capacity: int) -> Kernel:
         return Slice(capacity)
@@ -192,12 +190,3 @@ class VariationalProblem(_SearchedProblem):
         natural[:count, :, 0], natural[count:, 0] = self.search.natural(q.stats, concentrations[0]).T, atoms.OFF
         labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))
         return self.kernel(len(natural)), State(labels, np.ones(1, np.int32), concentrations, kept)
-
-
-def _limited(capacity: int, remedy: str = "") -> int:
-    if capacity > MOST_CLUSTERS:
-        raise ValueError(
-            f"this concentration needs more than {MOST_CLUSTERS:,} cluster slots, which is the "
-            f"limit; lower it or the discount{remedy}"
-        )
-    return capacity

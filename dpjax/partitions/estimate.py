@@ -8,7 +8,8 @@ from scipy import sparse
 from dpjax.partitions.draws import LabelDraws, by_size, compact, indicator
 from dpjax.partitions.losses import Loss, named
 
-_DENSE_CELLS = 4e6
+_DENSE_CELLS = 3e7
+_BUDGET = 1e10  #: multiplications, after which no new start is tried
 _MERGES_TRIED = 40
 
 
@@ -32,7 +33,7 @@ def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
         found = search.descend(start * len(start) + best.labels if turn % 2 else start)
         idle = 0 if found.loss < best.loss - 1e-12 else idle + 1
         best = best if idle else found
-        if idle > patience:
+        if idle > patience or search.work > _BUDGET:
             break
     return by_size(best.labels[draws.unit])
 
@@ -48,7 +49,7 @@ class _Candidate(NamedTuple):
 
 class _Search:
     def __init__(self, draws: LabelDraws, loss: Loss) -> None:
-        self.draws, self.phi = draws, loss.phi
+        self.draws, self.phi, self.work = draws, loss.phi, 0
         other = loss.phi(draws.sizes).sum() / draws.num_draws
         self.value = lambda own, shared: loss.value(own, shared, other, draws.n)
 
@@ -86,10 +87,11 @@ class _Search:
         def mean_over_draws(values: np.ndarray) -> np.ndarray:
             cells = current.table.astype(np.float32)
             cells.data = (values / draws.num_draws).astype(np.float32)
-            if np.prod(cells.shape) <= _DENSE_CELLS:
+            if np.prod(cells.shape) <= min(_DENSE_CELLS, 30 * cells.nnz):
                 return draws.incidence @ cells.toarray()
             return (draws.incidence @ cells).toarray()
 
+        self.work += 2 * draws.incidence.nnz * len(sizes)
         # The last column is a new cluster.
         joined = np.pad(mean_over_draws(phi(counts + 1) - phi(counts)), ((0, 0), (0, 1)))
         left = mean_over_draws(phi(counts) - phi(counts - 1))[units, labels]

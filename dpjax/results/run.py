@@ -21,7 +21,7 @@ _LARGE_BYTES_IN_SWEEP = 2**25
 _SCALAR_BYTES = 80  #: for one draw of all scalars, in its chunk and then in the fit
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Length:
     """How much to sample. What is None is chosen from the problem."""
 
@@ -58,6 +58,7 @@ class Problem(abc.ABC):
     discount: float
     default_length: Length
     draw_bytes: int  #: of the variables with an entry for each row, in one draw
+    most_large_draws: float = np.inf  #: how many of those are worth keeping, over all chains
     lane_bytes: int  #: that one chain needs while it runs
 
     @abc.abstractmethod
@@ -180,7 +181,7 @@ class Run:
 
     def _schedule(self, num_samples: int) -> driver.Schedule:
         size = self.problem.draw_bytes
-        budget = _LARGE_BYTES
+        budget = min(_LARGE_BYTES, self.problem.most_large_draws * size)
         if len(self.grid) > 1:
             budget = min(max(_LARGE_BYTES_IN_SWEEP // len(self.grid), 256 * size), budget)
         stride = device.round_up(self.num_chains * num_samples * size / budget)

@@ -31,8 +31,8 @@ def draw_labels(stream: Stream, model: Model, natural: Array, top: Any) -> Array
 
     def choose(logits: Array, start: Array, top: Array) -> tuple[Array, Array]:
         uniform = coins.uniform_at(start + jnp.arange(size)[:, None]).T
-        labels, spent = slots.choose_slot(logits.reshape(capacity, lanes, size), uniform, top)
-        return labels.T, spent.reshape(logits.shape)
+        labels, spent = slots.choose_slot(logits, uniform.ravel(), top)
+        return labels.reshape(lanes, size).T, spent
 
     def block(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, logits = carry
@@ -40,33 +40,66 @@ def draw_labels(stream: Stream, model: Model, natural: Array, top: Any) -> Array
         features = model.family.statistics(window(x, start, size, 1))
 
         def fill(t: Array, logits: Array) -> Array:
-            return put(logits, t * tile, matmul(window(natural, t * tile, tile), features))
+            part = matmul(window(natural, t * tile, tile), features)
+            return put(logits, t * _TILE, part.reshape(_TILE, -1))
 
         if is_wide():
-            logits = matmul(natural, features)
+            logits = matmul(natural, features).reshape(logits.shape)
         else:
             logits = lax.fori_loop(0, (top + _TILE - 1) // _TILE, fill, logits)
         chosen, logits = one_kernel(choose)(logits, start, top)
         return put(labels, start, chosen), logits
 
-    start = (jnp.zeros((n, lanes), jnp.int32), jnp.zeros((capacity * lanes, size), x.dtype))
+    start = (jnp.zeros((n, lanes), jnp.int32), jnp.zeros((capacity, lanes * size), x.dtype))
     return lax.fori_loop(0, -(-n // size), block, start)[0]
 
 
-def move_statistics(model: Model, stats: Array, old: Array, new: Array) -> Array:
-    """The statistics of labels `new`, from those of `old`, in the precision of `stats`."""
-    family, (n, lanes), capacity = model.family, new.shape, len(stats)
+def sum_statistics(model: Model, labels: Array, capacity: int) -> Array:
+    """Each slot's statistics, (capacity, S, lanes), in the family's precision."""
+    family, (n, lanes), dtype = model.family, labels.shape, jnp.result_type(model.discount)
+    width = jax.eval_shape(family.statistics, model.x[:, 0]).shape[0]
+    size = block_size(n, max(width, capacity * lanes) if is_wide() else width)
+
+    def add_block(trip: Array, total: Array) -> Array:
+        start = jnp.minimum(trip * size, n - size)
+        own, x = window(labels, start, size), window(model.x, start, size, 1).astype(dtype)
+        if is_wide():
+            own = jnp.where((start + jnp.arange(size) >= trip * size)[:, None], own, -1)
+            return total + slots.sum_by_slot(own, capacity, capacity, family.statistics, x).transpose(2, 0, 1)
+        features = family.statistics(x[..., 0]).T
+        return _add_rows(total, own, features, trip * size - start)
+
+    total = lax.fori_loop(0, -(-n // size), add_block, jnp.zeros((lanes, capacity, width), dtype))
+    return total.transpose(1, 2, 0)
+
+
+def count_labels(labels: Array, capacity: int) -> Array:
+    """Each slot's number of points, (capacity, lanes)."""
+    n, lanes = labels.shape
     if is_wide():
-        size = block_size(n, max(stats.shape[1], capacity * lanes))
+        return jnp.zeros((capacity, lanes), jnp.int32).at[labels, jnp.arange(lanes)].add(1)
+    total = jnp.zeros((lanes, capacity, 1), jnp.int32)
+    return _add_rows(total, labels, jnp.ones((n, 1), jnp.int32), 0)[..., 0].T
 
-        def add_block(trip: Array, total: Array) -> Array:
-            start = jnp.minimum(trip * size, n - size)
-            fresh = (start + jnp.arange(size) >= trip * size)[:, None]
-            labels = jnp.where(fresh, window(new, start, size), -1)
-            x = window(model.x, start, size, 1).astype(stats.dtype)
-            return total + slots.sum_by_slot(labels, capacity, capacity, family.statistics, x)
 
-        return lax.fori_loop(0, -(-n // size), add_block, jnp.zeros_like(stats))
+def _add_rows(total: Array, labels: Array, rows: Array, first: Any) -> Array:
+    """Add `rows[first:]` to `total` (lanes, slots, S) by label, one at a time."""
+
+    def add_lane(total: Array, labels: Array) -> Array:
+        def add(i: Array, total: Array) -> Array:
+            k = row(labels, i)
+            return put(total, k, window(total, k, 1) + window(rows, i, 1))
+
+        return lax.fori_loop(first, len(rows), add, total)
+
+    return jnp.stack([one_kernel(add_lane)(total[c], labels[:, c]) for c in range(len(total))])
+
+
+def move_statistics(model: Model, stats: Array, old: Array, new: Array) -> Array:
+    """The statistics of labels `new`, from those of `old`."""
+    family, (n, lanes) = model.family, new.shape
+    if is_wide():
+        return sum_statistics(model, new, len(stats))
 
     # On a CPU only the points that changed cluster are touched, which is usually few of them.
     def move_lane(stats: Array, old: Array, new: Array) -> Array:

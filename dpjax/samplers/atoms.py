@@ -16,10 +16,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from dpjax.core.device import round_up
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
+from dpjax.process.laws import expected_num_clusters
 from dpjax.samplers import slots
-from dpjax.samplers.state import State
+from dpjax.samplers.kernel import checked_capacity
+from dpjax.samplers.state import Model, State
 
 LEVEL = 0.1  #: in units of points: a cluster of one is above it nine times in ten
 OFF = -1e30  #: the log weight of a slot that takes no points
@@ -38,6 +41,13 @@ def spare_slots(concentration: float, discount: float, num_clusters: float) -> f
     below_one = (LEVEL**-discount - 1) / discount if discount else -math.log(LEVEL)
     rate = (concentration + discount * num_clusters) / math.gamma(1 - discount)
     return rate * (below_one + math.exp(-1))
+
+
+def capacity_for(concentration: float, discount: float, n: int, least: int) -> int:
+    """Slots for the clusters that the prior expects and for the unoccupied atoms."""
+    clusters = float(expected_num_clusters(concentration, n, discount=discount))
+    wanted = clusters + spare_slots(concentration, discount, clusters)
+    return checked_capacity(round_up(wanted + 5 * wanted**0.5, least))
 
 
 def draw_atoms(stream: Stream, sizes: Array, state: State, discount: Any) -> Atoms:
@@ -68,3 +78,17 @@ def draw_atoms(stream: Stream, sizes: Array, state: State, discount: Any) -> Ato
     log_weights = jnp.where(heavy, log_gammas[1:], jnp.where(new, log_size, OFF))
     top = jnp.where(occupied | new, index + 1, 0).max()
     return Atoms(log_weights, top, occupied[-1] | candidate[-1])
+
+
+def draw_components(stream: Stream, model: Model, state: State, stats: Array) -> tuple[Array, Atoms]:
+    """Each slot's η, (capacity, S, lanes), with its log weight added to the constant; and the atoms.
+
+    A light cluster keeps its parameters, but its constant is `OFF`.
+    """
+    atoms = draw_atoms(stream, stats[:, 0], state, model.discount)
+    natural = model.family.natural(model.family.draw(stream.split(stats.dtype), stats.swapaxes(0, 1)))
+    # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
+    finite = (jnp.abs(natural) < -OFF).all(0)
+    constant = jnp.where(finite & (atoms.log_weights > OFF), natural[0] + atoms.log_weights, OFF)
+    natural = jnp.concatenate([constant[None], jnp.where(finite, natural[1:], 0)])
+    return natural.swapaxes(0, 1), atoms

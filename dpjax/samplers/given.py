@@ -17,8 +17,7 @@ def recover_labels(stream: Stream, model: Model, natural: Array) -> tuple[Array,
     `natural` is (components, S, lanes), with the log weights added to its constant term.
     """
     labels = assign.draw_labels(stream, model, natural, len(natural))
-    lane = jnp.arange(labels.shape[1])
-    sizes = jnp.zeros((len(natural), len(lane)), jnp.int32).at[labels, lane].add(1)
+    sizes = assign.count_labels(labels, len(natural))
     return *assign.renumber(labels, sizes)[:2], sizes
 
 

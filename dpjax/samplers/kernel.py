@@ -46,9 +46,15 @@ class Kernel(abc.ABC):
 
     def grown(self) -> Self:
         """This kernel with twice the slots."""
-        if self.capacity >= MOST_CLUSTERS:
-            raise ValueError(
-                f"the posterior needs more than {MOST_CLUSTERS:,} clusters, which is the limit; "
-                "lower the concentration or the discount"
-            )
-        return dataclasses.replace(self, capacity=min(2 * self.capacity, MOST_CLUSTERS))
+        wanted = max(min(2 * self.capacity, MOST_CLUSTERS), self.capacity + 1)
+        return dataclasses.replace(self, capacity=checked_capacity(wanted))
+
+
+def checked_capacity(capacity: int) -> int:
+    """`capacity`, if it is within the limit."""
+    if capacity > MOST_CLUSTERS:
+        raise ValueError(
+            f"this needs more than {MOST_CLUSTERS:,} cluster slots, which is the limit; "
+            "lower the concentration or the discount"
+        )
+    return capacity

@@ -10,7 +10,7 @@ from jax import Array
 from dpjax.core.device import is_wide, one_kernel, round_up
 from dpjax.core.random import Stream
 from dpjax.samplers import assign
-from dpjax.samplers.atoms import OFF, draw_atoms
+from dpjax.samplers.atoms import OFF, draw_components
 from dpjax.samplers.kernel import Info, Kernel
 from dpjax.samplers.split_merge import Move, split_merge
 from dpjax.samplers.state import Model, State, record, refresh_concentration
@@ -39,13 +39,8 @@ class Slice(Kernel):
             stream, stats = Stream(words, state.stats.dtype), state.stats
             draw = record(model, state, stats, None)
             state = refresh_concentration(stream, model, state)
-            atoms = draw_atoms(stream, stats[:, 0], state, model.discount)
-            natural = model.family.natural(model.family.draw(stream, stats.swapaxes(0, 1)))
-            # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
-            usable = (atoms.log_weights > OFF) & (jnp.abs(natural) < -OFF).all(0)
-            constant = jnp.where(usable, natural[0] + atoms.log_weights, OFF)
-            natural = jnp.concatenate([constant[None], jnp.where(usable, natural[1:], 0)])
-            return state, Info(draw, atoms.overflow), natural.swapaxes(0, 1), atoms.top
+            natural, atoms = draw_components(stream, model, state, stats)
+            return state, Info(draw, atoms.overflow), natural, atoms.top
 
         fused = one_kernel(prepare, model.family.elementwise)
         state, info, natural, top = fused(model, state, jnp.stack(stream.split().words))

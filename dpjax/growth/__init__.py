@@ -1,0 +1,1 @@
+"""Growth curves: a Dirichlet-process mixture of broken sticks (Chin et al., arXiv 1909.07550)."""

@@ -1,0 +1,118 @@
+"""A long table of visits, checked, and laid out so that work is linear in their number."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpjax.core import checks
+from dpjax.core.device import round_up
+
+MOST_VISITS = 20_000_000
+MOST_COVARIATES = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Cohort:
+    """Measured visits in the user's units, sorted by subject and time."""
+
+    subjects: np.ndarray  #: the sorted ids
+    index: np.ndarray  #: each visit's subject
+    time: np.ndarray
+    value: np.ndarray
+    covariates: np.ndarray  #: (visits, q)
+    covariate_names: tuple[str, ...]
+    num_missing: int  #: rows that had no measurement
+    num_unmeasured: int  #: subjects that had none at all
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """Each subject's number of visits."""
+        return np.bincount(self.index)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Each subject's mean of per-visit `values`."""
+        sums = np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
+        return (sums.T / self.counts).T
+
+
+def read_cohort(subject: Any, time: Any, value: Any, covariates: Any = None) -> Cohort:
+    """Check long-format columns, and leave out the rows whose value is missing."""
+    import pandas
+
+    columns = {"subject": subject, "time": time, "value": value}
+    for name, column in columns.items():
+        if np.ndim(column) != 1:
+            raise ValueError(f"{name} must be one column, got shape {np.shape(column)}")
+    lengths = {name: len(column) for name, column in columns.items()}
+    if covariates is not None:
+        lengths["covariates"] = len(covariates)
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the columns must have equal lengths, got {lengths}")
+    checks.count("the number of rows", len(value), 1, MOST_VISITS)
+    measured = ~np.asarray(pandas.isna(checks.as_table(value, "value")[0][:, 0]))
+    if not measured.any():
+        raise ValueError("every value is missing")
+
+    def numbers(column: Any, name: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
+        cells, names = checks.as_table(column, name)
+        if cells.dtype.kind in "mM":
+            raise ValueError(f"{name} must be numbers, such as age in days; got {cells.dtype}")
+        cells = np.where(measured[:, None], cells if cells.dtype.kind != "U" else cells.astype(object), 0)
+        return checks.numeric(cells, names or (name,) * (cells.shape[1] == 1), name)[measured], names
+
+    times, values = numbers(time, "time")[0][:, 0], numbers(value, "value")[0][:, 0]
+    design, names = np.zeros((len(times), 0)), None
+    if covariates is not None:
+        design, names = numbers(covariates, "covariates")
+        checks.count("the number of covariates", design.shape[1], 1, MOST_COVARIATES)
+    ids = pandas.Series(list(subject) if isinstance(subject, (list, tuple)) else np.asarray(subject))
+    if len(unnamed := np.flatnonzero(ids.isna() & measured)):
+        raise ValueError(f"subject is missing at row {unnamed[0]} (rows count from 0)")
+    known = ids.dropna().infer_objects()
+    everyone = known.to_numpy() if known.dtype.kind in "iuf" else known.to_numpy().astype(str)
+    subjects, index = np.unique(everyone[measured[known.index]], return_inverse=True)
+    order = np.lexsort((*design.T, values, times, index))
+    return Cohort(
+        subjects,
+        index[order],
+        times[order],
+        values[order],
+        design[order],
+        names or tuple(map(str, range(design.shape[1]))),
+        int((~measured).sum()),
+        len(np.unique(everyone)) - len(subjects),
+    )
+
+
+class Layout(NamedTuple):
+    """Visits in a (width, columns) grid. Column i is subject i; long series go on in later ones."""
+
+    place: tuple[np.ndarray, np.ndarray]  #: each visit's row and column
+    shape: tuple[int, int]
+    owners: np.ndarray  #: the subject of each later column
+
+    def grid(self, values: np.ndarray) -> np.ndarray:
+        """Per-visit `values` (visits, ...) as (..., width, columns), padded with zeros."""
+        out = np.zeros((*values.shape[1:], *self.shape))
+        out[..., *self.place] = values.T
+        return out
+
+
+def lay_out(cohort: Cohort) -> Layout:
+    """The grid of least cost. Sizes are rounded, so that similar cohorts share a compilation."""
+    counts, n = cohort.counts, len(cohort.counts)
+
+    def cost(width: int) -> float:  # a later column costs about as much again as 40 visits
+        return n * width + ((counts - 1) // width).sum() * (width + 40)
+
+    width = min(range(4, 36, 4), key=cost)
+    later = (counts - 1) // width
+    turn, row = np.divmod(np.arange(len(cohort.index)) - (np.cumsum(counts) - counts)[cohort.index], width)
+    column = np.where(turn, n + (np.cumsum(later) - later)[cohort.index] + turn - 1, cohort.index)
+    owners = np.repeat(np.arange(n, dtype=np.int32), later)
+    if len(owners):
+        step = round_up(len(owners) / 8, 8)
+        owners = np.pad(owners, (0, -len(owners) % step))
+    return Layout((row, column), (width, n + len(owners)), owners)

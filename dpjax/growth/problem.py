@@ -1,0 +1,143 @@
+"""A cohort and its model, set up for the sampler."""
+
+from typing import Any
+
+import numpy as np
+
+from dpjax.core import device
+from dpjax.core.linalg import pack
+from dpjax.growth.cohort import Cohort, lay_out
+from dpjax.growth.fit import GrowthFit
+from dpjax.growth.kernel import GrowthKernel, GrowthModel, GrowthState
+from dpjax.growth.prior import GrowthPrior, RoughFit, Units, complete_prior
+from dpjax.results.run import Length, Problem
+from dpjax.samplers import atoms, driver
+from dpjax.samplers.kernel import Kernel
+from dpjax.samplers.starts import scattered_labels
+
+_FLOAT32_SQUARES = 3e4  #: the largest Σ y² / σ² of a subject at which float32 is accurate
+
+
+class GrowthProblem(Problem):
+    """See `fit_growth`."""
+
+    method = "slice"
+    most_large_draws = 4_000
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        time_range: tuple[float, float],
+        knots: np.ndarray,
+        random_knots: bool,
+        prior: GrowthPrior,
+        discount: float,
+    ) -> None:
+        self.cohort, self.time_range, self.discount = cohort, time_range, discount
+        self.knots, self.random_knots, self.n = knots, random_knots, len(cohort.subjects)
+        self.units = Units.of(cohort, time_range)
+        even = np.linspace(*time_range, len(knots) + 2)[1:-1]
+        self.rough = RoughFit.of(cohort, self.units, even if random_knots else knots)
+        self.prior = complete_prior(prior, self.units, self.rough)
+        squares = cohort.counts * cohort.means(self.units.value(cohort.value) ** 2 + 1)
+        exact = squares.max() > _FLOAT32_SQUARES * self.rough.noise_variance
+        self.dtype = np.float64 if exact else np.float32
+        self.draw_bytes = self.n * (2 + 16 * (len(knots) + 1))
+        self.lane_bytes = 40 * (len(knots) + 3) * (len(cohort.time) + self.n * (len(knots) + 20))
+        samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 4_000))
+        self.default_length = Length(
+            num_chains=4,
+            num_warmup=samples // 2,
+            num_samples=samples,
+            target_ess=400,
+            target_rhat=1.01,
+            max_samples=int(np.clip(2e8 // len(cohort.time) * 8, samples, 128 * samples)),
+        )
+
+    def num_lanes(self, num_chains: int) -> int:
+        return min(num_chains, 64) if device.is_wide() else 1
+
+    def capacity(self, concentration: float) -> int:
+        return atoms.capacity_for(concentration, self.discount, self.n, 32)
+
+    def kernel(self, capacity: int) -> Kernel:
+        return GrowthKernel(capacity, self.random_knots)
+
+    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> GrowthModel:
+        cohort, units, prior, layout = self.cohort, self.units, self.prior, lay_out(self.cohort)
+        covariates = units.covariates(cohort.covariates)
+        means = cohort.means(covariates)
+        within = covariates - means[cohort.index]
+        # In working units μ is the mean at the covariates' centre, which ties it to the effects.
+        to_user = np.eye(1 + len(means.T))
+        to_user[0, 1:] = -units.covariate_centre / units.covariate_scale
+        sds = np.append(prior.intercept_sd, prior.effect_sd * units.covariate_scale) / units.scale
+        root = to_user / sds[:, None]
+        arrays = {
+            "time": layout.grid(units.time(cohort.time)),
+            "value": layout.grid(units.value(cohort.value)),
+            "present": layout.grid(np.ones(len(cohort.time))),
+            "owners": layout.owners,
+            "counts": cohort.counts.astype(float),
+            "covariates": layout.grid(within) if within.size else None,
+            "design_means": np.vstack([np.ones(self.n), means.T]),
+            "design_scatter": pack(np.pad(within.T @ within, ((1, 0), (1, 0)))),
+            "prior_precision": pack(root.T @ root),
+            "prior_shift": root[0] * units.value(prior.intercept_mean) / sds[0],
+            "intercept_scale": prior.intercept_scale / units.scale,
+            "noise_scale": prior.noise_scale / units.scale,
+        }
+        return GrowthModel(
+            **device.cast(arrays, self.dtype),
+            family=device.cast(units.slope_family(prior.slopes), np.float64),
+            discount=np.float64(self.discount),
+            concentration_prior=concentration_prior,
+        )
+
+    def start(
+        self, model: Any, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, GrowthState]:
+        rough, knots = self.rough, self.units.time(self.knots)[:, None]
+
+        def one(rng: np.random.Generator, concentration: float) -> GrowthState:
+            labels = scattered_labels(rng, rough.coefficients[:, 1:], min(self.n, 16))
+            own = knots
+            if self.random_knots:
+                own = knots + rng.uniform(-0.4, 0.4, (len(knots), self.n)) / len(knots)
+            continuous = (
+                rough.coefficients[:, 0],
+                rough.coefficients[:, 1:].T,
+                own,
+                np.append(rough.mean[0] + rng.normal(0, 0.3), rough.effects),
+                rough.covariance[0, 0] * rng.lognormal(),
+                rough.noise_variance * rng.lognormal(0, 0.5),
+            )
+            count = labels.max() + np.int32(1)
+            return GrowthState(labels, count, concentration, *device.cast(continuous, self.dtype))
+
+        lanes = zip(*map(one, rngs, concentrations), strict=True)
+        return self.kernel(capacity), GrowthState(*(np.stack(field, -1) for field in lanes))
+
+    def fit(self, draws: driver.Draws, **common: Any) -> GrowthFit:
+        units, stride = self.units, common["stride"]
+        samples = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in draws.items()}
+        offset = np.full_like(samples["intercept_mean"], units.centre)
+        for j in range(len(units.covariate_scale)):
+            effect = samples.pop(f"effect_{j}") * units.scale / units.covariate_scale[j]
+            samples[f"effect_{j}"] = effect
+            offset -= effect * units.covariate_centre[j]
+        samples["intercept_mean"] = samples["intercept_mean"] * units.scale + offset
+        samples["intercepts"] = samples["intercepts"] * units.scale + offset[:, ::stride, None]
+        samples["slopes"] *= units.velocity
+        samples["noise_variance"] *= units.scale**2
+        samples["intercept_variance"] *= units.scale**2
+        if self.random_knots:
+            samples["knots"] = units.start + units.span * samples["knots"]
+        return GrowthFit(
+            samples=samples,
+            cohort=self.cohort,
+            prior=self.prior,
+            time_range=self.time_range,
+            fixed_knots=None if self.random_knots else self.knots,
+            **common,
+        )

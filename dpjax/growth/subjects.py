@@ -1,0 +1,76 @@
+"""One subject's Gaussian algebra, for many subjects along the last axis.
+
+Given its knots and class, a subject's θ = (intercept, slopes) is Gaussian. Both −2 log p(y | θ) and
+−2 log p(θ) are quadratic forms in (θ, 1), kept as packed matrices. Eliminating θ from their sum
+integrates it out, with its full covariance.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.curves import segments
+from dpjax.core.device import is_wide, put, row, stored, window
+from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_index, packed_size
+
+_LARGEST_UNROLLED = 8
+
+
+def by_subject(columns: Array, owners: Array) -> Array:
+    """Add each later column of a visit grid's sums, (m, columns), to its subject's."""
+    n = columns.shape[-1] - len(owners)
+    if not len(owners):
+        return columns
+    if is_wide():
+        return columns[:, :n].at[:, owners].add(columns[:, n:])
+
+    def add(j: Array, total: Array) -> Array:
+        i = row(owners, j)
+        return put(total, i, window(total, i, 1, 1) + window(columns, n + j, 1, 1), 1)
+
+    return lax.fori_loop(0, len(owners), add, columns[:, :n])
+
+
+def by_column(values: Array, owners: Array) -> Array:
+    """Subjects' values (..., n), for every column of the visit grid."""
+    return jnp.concatenate([values, values[..., owners]], -1) if len(owners) else values
+
+
+def data_form(time: Array, value: Array, present: Array, knots: Any) -> Array:
+    """Σ z zᵀ over each column of (width, columns) visits, with z = (1, time in segments, −value)."""
+    z = stored(jnp.stack(jnp.broadcast_arrays(present, *segments(time, knots), -value)))
+    left, right = np.tril_indices(len(z))
+
+    def add(visit: Array, total: Array) -> Array:
+        four = window(z, 4 * visit, 4, 1)
+        return total + add_up(four[:, i][left] * four[:, i][right] for i in range(4))
+
+    zero = jnp.zeros((len(left), z.shape[-1]), z.dtype)
+    return lax.fori_loop(0, z.shape[1] // 4, add, zero, unroll=is_wide())
+
+
+def prior_form(natural: Array, mean: Any, variance: Any) -> Array:
+    """The form of a class, from its η over (1, slopes) and from the intercept's normal prior."""
+    size = packed_size(len(natural)) + 1
+    left, right = np.tril_indices(size)
+    # Slopes keep their places. The constant moves from first to last, and the intercept is first.
+    source = np.array([packed_index(i % (size - 1), j % (size - 1)) for i, j in zip(left, right, strict=True)])
+    weight = np.where(right == 0, 0, np.where(left == right, -2, -1))
+    corner, edge, last = left == 0, (left == size - 1) & (right == 0), right == size - 1
+    intercept = lead(corner, natural) - lead(edge, natural) * mean + lead(last, natural) * mean**2
+    return lead(weight, natural) * natural[source] + intercept / variance
+
+
+def log_evidence(form: Any) -> Array:
+    """log ∫ exp(−form / 2) dθ, up to a constant."""
+    pivots = Factor(form, _LARGEST_UNROLLED).pivots
+    return -(log_product(pivots[:-1]) + pivots[-1]) / 2
+
+
+def draw_coefficients(form: Array, noise: Array) -> Array:
+    """θ with density ∝ exp(−form / 2), from standard normal `noise` of θ's shape."""
+    split = packed_index(len(noise), 0)
+    factor = Factor(form[:split], _LARGEST_UNROLLED - 1)
+    return jnp.stack(factor.solve(list(-form[split:-1]), noise))
