@@ -22,6 +22,7 @@ _EXPORTS = {
         "expected_num_clusters",
         "num_clusters_pmf",
         "partition_log_prob",
+        "truncation_for",
         "variance_num_clusters",
     ),
     "families.base": ("Family",),
@@ -42,6 +43,7 @@ _EXPORTS = {
     "growth.simulate": ("simulate_growth",),
     "sweep.api": ("sweep_growth", "sweep_mixture"),
     "sweep.result": ("Sweep",),
+    "sweep.evidence": ("Estimate",),
     "sweep.load": ("load",),
     "app.results": ("load_results",),
 }

@@ -115,6 +115,14 @@ def round_up(value: float, least: int = 1) -> int:
     return max(least, 1 << max(int(np.ceil(value)) - 1, 0).bit_length())
 
 
+def each_lane(function: Callable[..., R], *arguments: Any) -> R:
+    """Apply a function of one chain to arguments and results that have lanes last."""
+    if is_wide() or jax.tree.leaves(arguments)[0].shape[-1] > 1:
+        return jax.vmap(function, -1, -1)(*arguments)
+    result = function(*jax.tree.map(lambda array: array[..., 0], arguments))
+    return jax.tree.map(lambda array: jnp.asarray(array)[..., None], result)
+
+
 def row(array: Array, index: Any, axis: int = 0) -> Array:
     """`array[index]` along `axis`, for a traced index that is known to be in range."""
     return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)

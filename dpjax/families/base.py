@@ -95,6 +95,10 @@ class Family(abc.ABC):
         """Whether running float32 sums of these standardised rows' statistics are accurate."""
         return False
 
+    def marginal(self, column: int) -> "Family | None":
+        """The family of one column by itself, if there is one. Plots of densities use it."""
+        return None
+
     def describe(self, parameters: Parameters, units: "Standardized") -> Parameters:
         """Draws of θ (NumPy, with one batch axis last) as people read them, in the data's units."""
         return parameters

@@ -85,6 +85,10 @@ class DiagonalGaussian(Family):
         constant = add_up(log_precision - offset**2 - math.log(2 * math.pi)) / 2
         return jnp.concatenate([constant[None], root * offset, -(root**2) / 2])
 
+    def marginal(self, column: int) -> Family:
+        own = {name: getattr(self, name)[[column]] for name in ("mean", "scale", "resolution")}
+        return dataclasses.replace(self, **own)
+
     def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
         sd = np.exp(-parameters["log_precision"] / 2) * units.scale[:, None]
         return {"mean": parameters["offset"] * sd + units.shift[:, None], "variance": sd**2}

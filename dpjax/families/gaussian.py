@@ -101,6 +101,11 @@ class Gaussian(Family):
     def natural(self, parameters: Parameters) -> Array:
         return whitener_natural(parameters)
 
+    def marginal(self, column: int) -> Family:
+        own, df = [column], self.df - len(self.mean) + 1
+        scale, resolution = self.scale[np.ix_(own, own)], self.resolution[own]
+        return dataclasses.replace(self, mean=self.mean[own], df=df, scale=scale, resolution=resolution)
+
     def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
         root, mean = _root_and_mean(parameters)
         root = root * units.scale[:, None]

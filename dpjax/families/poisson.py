@@ -69,6 +69,9 @@ class Poisson(Family):
         log_rate = parameters["log_rate"]
         return jnp.concatenate([-add_up(jnp.exp(log_rate))[None], log_rate])
 
+    def marginal(self, column: int) -> Family:
+        return dataclasses.replace(self, shape=self.shape[[column]], rate=self.rate[[column]])
+
     def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
         return {"rate": np.exp(parameters["log_rate"])}
 

@@ -8,13 +8,12 @@ intercepts integrated out, and those afresh; then σ. Classes are split and merg
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from dpjax.core.curves import curve, gaps
-from dpjax.core.device import is_wide, one_kernel, round_up, stored
+from dpjax.core.device import each_lane, one_kernel, round_up, stored
 from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_outer
 from dpjax.core.random import Stream
 from dpjax.families.gaussian import Gaussian
@@ -138,11 +137,7 @@ class GrowthKernel(Kernel):
 
 def _each_lane(function: Any, stream: Stream, model: GrowthModel, state: GrowthState) -> Any:
     """Apply `function(words, model, state)` of one chain to every lane."""
-    words = jnp.stack(stream.split().words)
-    if is_wide() or words.shape[1] > 1:
-        return jax.vmap(function, (-1, None, -1), -1)(words, model, state)
-    result = function(words[:, 0], model, jax.tree.map(lambda a: a[..., 0], state))
-    return jax.tree.map(lambda a: a[..., None], result)
+    return each_lane(lambda w, s: function(w, model, s), jnp.stack(stream.split().words), state)
 
 
 def _as_mixture(model: GrowthModel, state: GrowthState) -> tuple[Model, State]:

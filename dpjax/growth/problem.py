@@ -60,10 +60,10 @@ class GrowthProblem(Problem):
     def capacity(self, concentration: float) -> int:
         return atoms.capacity_for(concentration, self.discount, self.n, 32)
 
-    def kernel(self, capacity: int) -> Kernel:
+    def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return GrowthKernel(capacity, self.random_knots)
 
-    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> GrowthModel:
+    def model(self, concentration_prior: Any) -> GrowthModel:
         cohort, units, prior, layout = self.cohort, self.units, self.prior, lay_out(self.cohort)
         covariates = units.covariates(cohort.covariates)
         means = cohort.means(covariates)
@@ -95,7 +95,7 @@ class GrowthProblem(Problem):
         )
 
     def start(
-        self, model: Any, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self, model: Any, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, GrowthState]:
         rough, knots = self.rough, self.units.time(self.knots)[:, None]
 
@@ -116,7 +116,7 @@ class GrowthProblem(Problem):
             return GrowthState(labels, count, concentration, *device.cast(continuous, self.dtype))
 
         lanes = zip(*map(one, rngs, concentrations), strict=True)
-        return self.kernel(capacity), GrowthState(*(np.stack(field, -1) for field in lanes))
+        return kernel, GrowthState(*(np.stack(field, -1) for field in lanes))
 
     def fit(self, draws: driver.Draws, **common: Any) -> GrowthFit:
         units, stride = self.units, common["stride"]

@@ -83,6 +83,15 @@ class MixtureFit(Fit):
         ]
         return self.family.decode(np.concatenate(parts, 1).T * units.scale + units.shift)
 
+    def marginal(self, column: int) -> "MixtureFit":
+        """This fit's view of one column, for its marginal density."""
+        if self.data.shape[1] == 1:
+            return self
+        if (family := self.family.marginal(column)) is None:
+            raise ValueError(f"{type(self.family).__name__} has no density for a single column")
+        names = self.columns and (self.columns[column],)
+        return dataclasses.replace(self, data=self.data[:, [column]], columns=names, family=family)
+
     def group_draws(self, *, loss: str | None = None) -> list[dict[str, np.ndarray]]:
         """For each group, posterior draws (first axis) of its "size" and its parameters.
 

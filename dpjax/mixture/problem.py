@@ -92,28 +92,28 @@ class CollapsedProblem(MixtureProblem):
         least = 32 if device.is_wide() else 64
         return checked_capacity(min(device.round_up(wanted + 5 * wanted**0.5 + 8, least), self.n))
 
-    def kernel(self, capacity: int) -> Kernel:
+    def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return Collapsed(capacity)
 
-    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> Model:
+    def model(self, concentration_prior: Any) -> Model:
         dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
         return self._model(concentration_prior, dtype, dtype)
 
     def start(
-        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, State]:
         labels = np.stack([scattered_labels(rng, self.x.T, min(self.n, 24)) for rng in rngs], 1)
-        return self.kernel(capacity), State(labels, labels.max(0) + 1, concentrations)
+        return kernel, State(labels, labels.max(0) + 1, concentrations)
 
 
-class _SearchedProblem(MixtureProblem):
+class SearchedProblem(MixtureProblem):
     """Methods that begin with the variational search."""
 
     @functools.cached_property
     def search(self) -> Variational:
         return Variational(self.family, self.x, self.discount)
 
-    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> Model:
+    def model(self, concentration_prior: Any) -> Model:
         return self._model(concentration_prior, np.float32 if self._fits_float32() else np.float64)
 
     def _fits_float32(self) -> bool:
@@ -127,7 +127,7 @@ class _SearchedProblem(MixtureProblem):
         return bool(terms * 2.0**-24 < _FLOAT32_LOGIT_ERROR and reach < 30)
 
 
-class SliceProblem(_SearchedProblem):
+class SliceProblem(SearchedProblem):
     """The conditional sampler, parallel over points."""
 
     method = "slice"
@@ -142,11 +142,11 @@ class SliceProblem(_SearchedProblem):
     def capacity(self, concentration: float) -> int:
         return atoms.capacity_for(concentration, self.discount, self.n, 64)
 
-    def kernel(self, capacity: int) -> Kernel:
+    def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return Slice(capacity)
 
     def start(
-        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, State]:
         def first_labels(rng: np.random.Generator, alpha: float) -> np.ndarray:
             labels = self.search.labels(self.search.start(rng, alpha)[0].stats, alpha, self.x)
@@ -154,14 +154,14 @@ class SliceProblem(_SearchedProblem):
 
         labels = np.stack(list(map(first_labels, rngs, concentrations)))
         counts = labels.max(1) + 1
-        capacity = max(capacity, device.round_up(counts.max() + 16))
+        capacity = max(kernel.capacity, device.round_up(counts.max() + 16))
         stats = np.zeros((capacity, self.mixture.width, len(rngs)))
         for lane, count in enumerate(counts):
             stats[:count, :, lane] = host.cluster_statistics(self.family, self.x, labels[lane, None]).T
         return self.kernel(capacity), State(labels.T, counts, concentrations, stats)
 
 
-class VariationalProblem(_SearchedProblem):
+class VariationalProblem(SearchedProblem):
     """Coordinate ascent. Each "chain" is a separate search, followed by draws from its q."""
 
     method = "variational"
@@ -178,15 +178,15 @@ class VariationalProblem(_SearchedProblem):
     def capacity(self, concentration: float) -> int:
         return 16
 
-    def kernel(self, capacity: int) -> Kernel:
+    def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return MeanField(capacity)
 
     def start(
-        self, model: Model, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, State]:
         q, _ = self.search.fit(rngs[0], concentrations[0], self.batch_size)
         count = q.stats.shape[1]
-        natural = np.zeros((device.round_up(count, capacity), self.mixture.width, 1))
+        natural = np.zeros((device.round_up(count, kernel.capacity), self.mixture.width, 1))
         natural[:count, :, 0], natural[count:, 0] = self.search.natural(q.stats, concentrations[0]).T, atoms.OFF
         labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))
         return self.kernel(len(natural)), State(labels, np.ones(1, np.int32), concentrations, kept)

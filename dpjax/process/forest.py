@@ -30,7 +30,7 @@ def urn_labels(
     """
     discounted = int(discount is not None)
 
-    def grow(words: Array, concentration: Array) -> tuple[Array, Array]:
+    def grow(words: Array, concentration: Array, discount: Any) -> tuple[Array, Array]:
         links = _links(words, concentration, discount, -(-n // _BLOCK) * _BLOCK)
         links = jnp.where(jnp.arange(len(links), dtype=jnp.int32) < n, links, 0)
         if given is not None:
@@ -39,9 +39,10 @@ def urn_labels(
         labels, count = (_jump_pointers if is_wide() else _walk)(links, discounted)
         return labels[:n], count
 
+    each = (words, concentration, jnp.broadcast_to(discount, len(words)) if discounted else None)
     if is_wide():
-        return jax.vmap(grow)(words, concentration)
-    return one_kernel(lambda: lax.map(lambda own: grow(*own), (words, concentration)))()
+        return jax.vmap(grow)(*each)
+    return one_kernel(lambda: lax.map(lambda own: grow(*own), each))()
 
 
 def _links(words: Array, concentration: Array, discount: Any, n: int) -> Array:

@@ -1,13 +1,17 @@
-"""Exact laws of the Chinese restaurant partition, in float64."""
+"""Exact laws of the Chinese restaurant partition."""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import betaln, gammaln
 
 from dpjax.core import checks
+from dpjax.core.special import log_gamma, log_rising
 
+MOST_COMPONENTS = 2_048
 _DIRECT_TERMS = 20_000
 _MOST_PMF_DRAWS = 2_000_000
 _MOST_PMF_WORK = 1e10
@@ -81,6 +85,33 @@ def log_concentration_weights(concentration: Any, n: int, most: int, discount: f
     alpha = checks.positive("concentration", concentration)[..., None]
     openings = np.cumsum(np.log(alpha + discount * np.arange(most)), -1)
     return openings + betaln(alpha, n) - gammaln(n)
+
+
+def log_partition_factor(concentration: Array, discount: Any, num_clusters: Array, n: int) -> Array:
+    """log Π_{0<k<K}(α + kσ) − log Π_{0<i<n}(α + i) + log Γ(n): all of p(partition) that holds α."""
+    alpha = concentration
+    k = num_clusters.astype(alpha.dtype)
+    sigma = jnp.where(discount > 0, discount, 1).astype(alpha.dtype)
+    discounted = (k - 1) * jnp.log(sigma) + log_rising(alpha / sigma + 1, k - 1)
+    opening = jnp.where(discount > 0, discounted, (k - 1) * jnp.log(alpha))
+    return opening + log_gamma(alpha + 1) - log_rising(jnp.asarray(n, alpha.dtype), alpha)
+
+
+def truncation_for(concentration: float, n: int, *, discount: float = 0.0, tolerance: float = 1e-3) -> int:
+    """The fewest components T for which n × E[mass of the T-th and later sticks] ≤ `tolerance`.
+
+    That bounds the total variation between the laws of `n` draws under the truncated and the whole
+    process (Ishwaran & James 2001). It is a bound under the prior; check it against the posterior.
+    """
+    alpha, sigma = checks.positive_number("concentration", concentration), checks.discount(discount)
+    rest = alpha + sigma * np.arange(1, MOST_COMPONENTS)
+    left = checks.count("n", n) * np.cumprod(rest / (rest + 1 - sigma))
+    if left[-1] > checks.positive_number("tolerance", tolerance):
+        raise ValueError(
+            f"a truncation would need more than {MOST_COMPONENTS:,} components, which is the "
+            'limit; method="collapsed" and "slice" need none'
+        )
+    return int(np.argmax(left <= tolerance)) + 2
 
 
 def concentration_for(expected_clusters: float, n: int, *, discount: float = 0.0) -> float:

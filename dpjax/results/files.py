@@ -52,14 +52,19 @@ def versions() -> dict[str, str]:
     return {"dpjax": dpjax.__version__} | {name: metadata.version(name) for name in names}
 
 
-def header(kind: str, **details: Any) -> dict[str, Any]:
+def header(kind: str, **values: Any) -> dict[str, Any]:
     """The root attributes of a result."""
     return {
         "inference_library": "dpjax",
         "format_version": FORMAT_VERSION,
         "kind": kind,
-        "details": json.dumps(details),
+        "details": json.dumps(values),
     }
+
+
+def details(tree: "DataTree") -> dict[str, Any]:
+    """What `header` was given."""
+    return dict(json.loads(tree.attrs["details"]))
 
 
 def write_tree(tree: "DataTree", path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -86,9 +91,14 @@ def read_tree(path: str | os.PathLike[str]) -> "DataTree":
         raise ValueError(f"{path} is not a dpjax result: it cannot be read as netCDF") from error
     if tree.attrs.get("inference_library") != "dpjax":
         raise ValueError(f"{path} is netCDF, but not a dpjax result")
-    if tree.attrs["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {tree.attrs['format_version']}, and this dpjax reads up "
-            f"to {FORMAT_VERSION}; upgrade dpjax"
-        )
+    check_version(tree.attrs["format_version"], path)
     return tree
+
+
+def check_version(version: int, path: str | os.PathLike[str]) -> None:
+    """Refuse a result from a later format."""
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this dpjax reads up to {FORMAT_VERSION}; "
+            "upgrade dpjax"
+        )

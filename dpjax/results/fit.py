@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import json
 import os
 import textwrap
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -171,7 +170,7 @@ class Fit(abc.ABC):
     @classmethod
     def from_datatree(cls, tree: "DataTree") -> Self:
         """The inverse of `to_datatree`."""
-        details = json.loads(tree.attrs["details"])
+        details = files.details(tree)
         groups = [tree[name].dataset for name in ("posterior", "latent", "sample_stats") if name in tree]
         found = {name: values.values for group in groups for name, values in group.data_vars.items()}
         data = {str(name): values.values for name, values in tree["observed_data"].data_vars.items()}

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -70,17 +71,17 @@ class Problem(abc.ABC):
         """The number of cluster slots to start with."""
 
     @abc.abstractmethod
-    def model(self, concentration_prior: Any, schedule: driver.Schedule) -> Any:
+    def model(self, concentration_prior: Any) -> Any:
         """What the kernel's steps take as their model."""
 
     @abc.abstractmethod
     def start(
-        self, model: Any, capacity: int, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self, model: Any, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, Any]:
-        """A kernel with at least `capacity` slots, and a first state with one lane for each rng."""
+        """`kernel`, with more slots if it needs them, and a first state with one lane for each rng."""
 
     @abc.abstractmethod
-    def kernel(self, capacity: int) -> Kernel:
+    def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         """The kernel with this many slots."""
 
     @abc.abstractmethod
@@ -104,7 +105,7 @@ class Run:
         self.grid: list[Any] = grid
         assert self.length.num_chains and self.length.num_samples
         self.num_chains = self.length.num_chains
-        self.schedule = self._schedule(self.length.num_samples)
+        self.set_length(self.length.num_samples)
         self.check_memory()
         self.batches = self._batches()
 
@@ -138,10 +139,16 @@ class Run:
                 if not self.extend(fits):
                     return fits
 
-    def fits(self, schedule: driver.Schedule | None = None) -> list[Fit]:
-        """The fits of the draws so far."""
-        schedule = schedule or self.schedule
-        draws, count = driver.collect(self.batches, schedule), self.num_chains
+    def fits(self) -> list[Fit]:
+        """The fits of the draws so far: all of them at the end, and before it the first few."""
+        warmup, least = self.schedule.num_warmup, min(self.schedule.num_samples, 20)
+        ready = list(itertools.takewhile(lambda b: b.num_done - warmup >= least, self.batches))
+        if not ready:
+            return []
+        length = min(self.schedule.num_samples, *(batch.num_done - warmup for batch in ready))
+        schedule = dataclasses.replace(self.schedule, num_samples=length)
+        chains = sum(batch.num_chains for batch in ready)
+        draws, count = driver.collect(ready, schedule), min(self.num_chains, chains)
         provenance = {
             "key": list(self.seed),
             "num_warmup": schedule.num_warmup,
@@ -155,7 +162,7 @@ class Run:
                 discount=self.problem.discount,
                 **common,
             )
-            for i in range(len(self.grid))
+            for i in range(chains // count)
         ]
 
     def unmet(self, fit: Fit) -> bool:
@@ -169,7 +176,7 @@ class Run:
         done = self.schedule.num_samples
         if done >= self.length.max_samples or not any(map(self.unmet, fits)):
             return False
-        self.schedule = self._schedule(min(2 * done, self.length.max_samples))
+        self.set_length(min(2 * done, self.length.max_samples))
         return True
 
     def warn(self, fits: Sequence[Fit]) -> None:
@@ -179,17 +186,18 @@ class Run:
                 where = f"At concentration {alpha:g}: " if len(fits) > 1 else ""
                 warnings.warn(where + problem, diagnostics.ConvergenceWarning, stacklevel=3)
 
-    def _schedule(self, num_samples: int) -> driver.Schedule:
+    def set_length(self, num_samples: int) -> None:
+        """Plan `num_samples` draws, thinning the large variables to their budget."""
         size = self.problem.draw_bytes
         budget = min(_LARGE_BYTES, self.problem.most_large_draws * size)
         if len(self.grid) > 1:
             budget = min(max(_LARGE_BYTES_IN_SWEEP // len(self.grid), 256 * size), budget)
         stride = device.round_up(self.num_chains * num_samples * size / budget)
         warmup = 0 if self.problem.method in APPROXIMATE_METHODS else self.length.num_warmup
-        return driver.Schedule(warmup or 0, num_samples, stride)
+        self.schedule = driver.Schedule(warmup or 0, num_samples, stride)
 
     def _batches(self) -> list[driver.Batch]:
-        model = self.problem.model(self.prior, self.schedule)
+        model = self.problem.model(self.prior)
         chains = [(alpha, index) for alpha in self.grid for index in range(self.num_chains)]
         capacities = {a: self.problem.capacity(self._typical() if a is None else a) for a in self.grid}
         # A CPU pays only for the slots in use, so one capacity, and one compilation, serves all.
@@ -216,7 +224,8 @@ class Run:
             ])
             if self.prior is not None:
                 alphas = np.where(np.asarray(self.prior.support(alphas)), alphas, self._typical())
-            return self.problem.start(model, kernel.capacity if kernel else capacity, alphas, rngs)
+            kernel = kernel or self.problem.kernel(capacity, self.schedule.num_warmup)
+            return self.problem.start(model, kernel, alphas, rngs)
 
         words = lane_words([generator(self.seed, "sweeps", *lane) for lane in lanes])
         return driver.Batch(start, model, words, num_chains)

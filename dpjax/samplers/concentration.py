@@ -6,19 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.random import Stream
-from dpjax.core.special import log_gamma, log_rising
+from dpjax.process.laws import log_partition_factor
 
 _STEPS = 4
-
-
-def log_partition_factor(concentration: Array, discount: Any, num_clusters: Array, n: int) -> Array:
-    """log Π_{0<k<K}(α + kσ) − log Π_{0<i<n}(α + i) + log Γ(n): all of p(partition) that holds α."""
-    alpha = concentration
-    k = num_clusters.astype(alpha.dtype)
-    sigma = jnp.where(discount > 0, discount, 1).astype(alpha.dtype)
-    discounted = (k - 1) * jnp.log(sigma) + log_rising(alpha / sigma + 1, k - 1)
-    opening = jnp.where(discount > 0, discounted, (k - 1) * jnp.log(alpha))
-    return opening + log_gamma(alpha + 1) - log_rising(jnp.asarray(n, alpha.dtype), alpha)
 
 
 def update_concentration(

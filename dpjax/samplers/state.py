@@ -8,8 +8,9 @@ from jax import Array
 from dpjax.core.random import Stream
 from dpjax.core.special import log_rising
 from dpjax.families.base import Family
+from dpjax.process.laws import log_partition_factor
 from dpjax.samplers import slots
-from dpjax.samplers.concentration import log_partition_factor, update_concentration
+from dpjax.samplers.concentration import update_concentration
 
 
 class Model(NamedTuple):

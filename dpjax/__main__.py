@@ -1,0 +1,5 @@
+"""`python -m dpjax`."""
+
+from dpjax.app.cli import main
+
+main()

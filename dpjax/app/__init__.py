@@ -1,0 +1,1 @@
+"""The command line, and what it reads and writes: configs, tables, folders and reports."""

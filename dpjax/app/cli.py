@@ -1,0 +1,156 @@
+"""The `dpjax` command. Heavy modules are imported inside the commands, so that help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import dpjax
+from dpjax.app.terminal import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Table = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results that the folder holds.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether there is a header; by default detected.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help='The decimal mark, "." or ","; by default detected.')]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+Seed = Annotated[int, Option(help="The seed of the random numbers.")]
+Chains = Annotated[int | None, Option(help="How many chains.")]
+Warmup = Annotated[int | None, Option(help="Sweeps to discard from each chain.")]
+Samples = Annotated[int | None, Option(help="Draws from each chain.")]
+TargetEss = Annotated[float | None, Option(help="Go on until every scalar has this effective sample size.")]
+Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dpjax {dpjax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+    """Dirichlet processes in JAX. A command that was interrupted continues when it is run again."""
+
+
+@app.command()
+def sweep(
+    config: Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Without one: the galaxy velocities.")] = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and its memory, and stop.")] = False,
+    distributed: Annotated[bool, Option("--distributed", help="Join the other tasks of a Slurm job.")] = False,
+    coordinator: Annotated[str | None, Option(metavar="HOST:PORT", help="Join other processes by hand: process 0's address.")] = None,
+    num_processes: Annotated[int | None, Option(help="With --coordinator: how many processes.")] = None,
+    process_id: Annotated[int | None, Option(help="With --coordinator: this one's number, from 0.")] = None,
+) -> None:
+    """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
+    from dpjax.app.config import parse_config, read_config
+
+    checked = read_config(config) if config else parse_config({"title": "Galaxy velocities"}, Path.cwd())
+    if not distributed and len({value is None for value in (coordinator, num_processes, process_id)}) > 1:
+        raise ValueError("--coordinator, --num-processes and --process-id go together")
+    commands = _commands()
+    if distributed or coordinator:
+        commands.join_cluster(coordinator, num_processes, process_id)
+    out = out or Path("results", config.stem if config else "galaxies")
+    commands.run_config(checked, out, overwrite=overwrite, dry_run=dry_run)
+
+
+@app.command(context_settings={"allow_extra_args": True})
+def mixture(
+    context: typer.Context,
+    data: Table,
+    columns: Annotated[list[str] | None, Option(metavar="COL ...", help="Names or positions from 1; by default all columns of numbers.")] = None,
+    family: Annotated[str | None, Option(help="gaussian, diagonal, poisson, categorical, bernoulli or regression.")] = None,
+    method: Annotated[str, Option(help="auto, collapsed, slice, nuts, svi or variational.")] = "auto",
+    concentration: Annotated[float, Option(help="The concentration.")] = 1.0,
+    discount: Discount = 0.0,
+    num_chains: Chains = None,
+    num_warmup: Warmup = None,
+    num_samples: Samples = None,
+    target_ess: TargetEss = None,
+    seed: Seed = 0,
+    header: Header = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cluster the rows of a table."""
+    if context.args and not columns:
+        raise ValueError(f"unexpected argument {context.args[0]!r}; columns go after --columns")
+    _fit("mixture", context.params, columns=columns and [*columns, *context.args])
+
+
+@app.command()
+def growth(
+    context: typer.Context,
+    data: Table,
+    subject: Annotated[str, Option(metavar="COL", help="The column of ids: a name, or a position from 1.")],
+    time: Annotated[str, Option(metavar="COL", help="The column of times.")],
+    value: Annotated[str, Option(metavar="COL", help="The column of measurements.")],
+    covariates: Annotated[list[str] | None, Option(metavar="COL,...", help="Columns with fixed effects.")] = None,
+    num_knots: Annotated[int | None, Option(help="How many change points; by default 2.")] = None,
+    knots: Annotated[str, Option(help="random, fixed, or times separated by commas.")] = "random",
+    prior: Annotated[str, Option(help="default or chin2019.")] = "default",
+    concentration: Annotated[float | None, Option(help="By default learned, with a Gamma(2, 4) prior.")] = None,
+    discount: Discount = 0.0,
+    num_chains: Chains = None,
+    num_warmup: Warmup = None,
+    num_samples: Samples = None,
+    target_ess: TargetEss = None,
+    seed: Seed = 0,
+    header: Header = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Classify the growth curves in a long table, with one row for each visit."""
+    settings = dict(context.params)
+    if knots not in ("random", "fixed"):
+        try:
+            settings["knots"] = [float(knot) for knot in knots.split(",")]
+        except ValueError:
+            raise ValueError(f"--knots must be random, fixed or a list of times; got {knots!r}") from None
+    if concentration is None:
+        settings["concentration"] = {"name": "Gamma", "concentration": 2.0, "rate": 4.0}
+    _fit("growth", settings, subject=subject, time=time, value=value, covariates=list(covariates or ()))
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a run.")]) -> None:
+    """Rebuild summary.csv and report.html, also from a run that is part done."""
+    _commands().rebuild_report(folder)
+
+
+def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
+    """Run one fit as a config, so that it resumes and reports as a sweep does."""
+    from dpjax.app.config import parse_config
+
+    settings = {name: value for name, value in options.items() if value is not None and name not in columns}
+    path, out, overwrite = Path(settings.pop("data")), settings.pop("out", None), settings.pop("overwrite")
+    reading = {name: settings.pop(name, None) for name in ("header", "decimal", "sheet")}
+    settings |= {"kind": kind, "title": path.name, "data": {"path": str(path), **reading, **columns}}
+    out = Path(out or Path("results", f"{path.stem}-{kind}"))
+    _commands().run_config(parse_config(settings, Path.cwd()), out, overwrite=overwrite)
+
+
+def _commands() -> Any:
+    from dpjax.app import commands
+
+    commands.keep_compilations()
+    return commands
+
+
+def main() -> None:
+    """Run the command; a failure that the user can mend is one line on standard error."""
+    try:
+        app()
+    except (ValueError, OSError, RuntimeError, FloatingPointError) as error:
+        sys.exit(f"error: {printable(str(error))}")

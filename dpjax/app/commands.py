@@ -1,0 +1,133 @@
+"""What the commands do, once their arguments are parsed."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas
+import platformdirs
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dpjax.app import runner
+from dpjax.app.config import Config
+from dpjax.app.folder import read_manifest
+from dpjax.app.plan import make_parts
+from dpjax.app.report import Report, format_cell, write_report
+from dpjax.app.results import Results, load_results
+from dpjax.app.terminal import printable
+from dpjax.core import device
+from dpjax.results.run import Run
+
+_SHOWN = {
+    "concentration": "concentration",
+    "num_groups": "groups",
+    "num_clusters_mean": "mean K",
+    "num_clusters_sd": "sd K",
+    "prior_num_clusters": "prior K",
+    "exact_num_clusters": "exact K",
+    "ess_bulk": "ESS",
+    "r_hat": "R-hat",
+    "log_evidence": "log evidence",
+    "ari_to_truth": "ARI",
+}
+
+
+def keep_compilations() -> None:
+    """Keep compiled programs between runs, unless JAX has been told where to keep them."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("dpjax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
+def join_cluster(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Connect to the other processes. What is None comes from the scheduler, such as Slurm."""
+    local = coordinator and coordinator.startswith(("localhost:", "127."))
+    jax.distributed.initialize(
+        coordinator,
+        num_processes,
+        process_id,
+        coordinator_bind_address=coordinator if local else None,
+        heartbeat_timeout_seconds=30,
+    )
+
+
+def run_config(config: Config, out: Path, *, overwrite: bool = False, dry_run: bool = False, quiet: bool = False) -> Report | None:
+    """Check the whole plan, run what is left of it into `out`, and report."""
+    parts = make_parts(config)
+    runs = [part.run() for part in parts]
+    manifest = runner.manifest_of(config, parts)
+    if dry_run:
+        _print_plan(manifest, runs)
+        return None
+    with runner.claimed(out, manifest, overwrite):
+        done = all((out / f"{part.name}.nc").exists() for part in parts)
+        fresh = runner.execute(config, parts, runs, out, manifest, not quiet and not done)
+        rank = jax.process_index()
+        if jax.process_count() > 1:
+            jax.distributed.shutdown()
+        if rank:
+            return None
+        identifiers = parts[0].data.identifiers if parts[0].data else {}
+        report = write_report(Results(out, read_manifest(out), fresh), identifiers, replace=not done or _is_partial(out))
+    if not quiet:
+        _print_report(report, out, "This run was already finished; --overwrite runs it again. " * done)
+    return report
+
+
+def rebuild_report(folder: Path) -> None:
+    """Write summary.csv and report.html anew."""
+    _print_report(write_report(load_results(folder), None, replace=True), folder, "")
+
+
+def _is_partial(out: Path) -> bool:
+    """Whether the report is older than a result, as it is if it was made while the run went on."""
+    report = out / "report.html"
+    return report.exists() and any(path.stat().st_mtime > report.stat().st_mtime for path in out.glob("*.nc"))
+
+
+def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
+    rows = []
+    for record, run in zip(manifest["parts"], runs, strict=True):
+        row = dict(record["axes"])
+        if isinstance(run, Run):
+            row |= {"method": run.problem.method, "values": len(run.grid), "chains": run.num_chains}
+            row |= {"sweeps": run.schedule.num_sweeps, "batches": len(run.batches)}
+        else:
+            row |= {"values": len(run.settings.concentration), "urns": run.settings.num_urns}
+        rows.append(row | dict(zip(("draws MB", "working MB"), (size / 1e6 for size in run.memory()), strict=True)))
+    _print_table(pandas.DataFrame(rows))
+    _say(
+        f"{len(runs)} part{'s' * (len(runs) > 1)} on {device.device_name()}. Peak memory is about "
+        f"{max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of {device.memory_bytes() / 1e9:.0f} GB. Nothing was run."
+    )
+
+
+def _print_report(report: Report, out: Path, preface: str) -> None:
+    table = report.table
+    if len(table):
+        axes = list(table.columns[: table.columns.get_loc("concentration")])
+        _print_table(table[axes + [name for name in _SHOWN if name in table]].rename(columns=_SHOWN))
+    for section in report.sections[:20]:
+        for text in section.findings * (len(report.sections) == 1) + section.warnings:
+            _say(f"{section.title}: " * bool(section.title) + text)
+    for text in [*report.notes, report.progress, f"{preface}The report is {out / 'report.html'}"]:
+        if text:
+            _say(text)
+
+
+def _print_table(table: pandas.DataFrame, most: int = 100) -> None:
+    shown = Table(box=box.SIMPLE_HEAD, padding=0, caption=f"and {len(table) - most} more rows" * (len(table) > most))
+    for name in table.columns:
+        shown.add_column(Text(" " + printable(str(name))), justify="right", overflow="fold")
+    for row in table.head(most).itertuples(index=False):
+        shown.add_row(*(Text(" " + printable(format_cell(value))) for value in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(shown)
+
+
+def _say(text: str) -> None:
+    print(printable(text))

@@ -1,0 +1,93 @@
+"""A config's grid as parts: each is one point of the grid, with all its concentration values."""
+
+import dataclasses
+import json
+from typing import Any
+
+from dpjax.app import build
+from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
+from dpjax.app.urns import UrnRun
+from dpjax.families.categorical import Categorical
+from dpjax.growth.api import growth_problem
+from dpjax.mixture.api import mixture_problem
+from dpjax.results.run import Length, Run
+
+
+@dataclasses.dataclass
+class Part:
+    """One point of the grid. It has one result file."""
+
+    name: str
+    settings: Any
+    axes: dict[str, Any]  #: the values that tell it from the other parts
+    data: build.Loaded | None
+
+    @property
+    def seed(self) -> tuple[int, ...]:
+        """Equal to the words of `jax.random.key(seed)` for the first replicate."""
+        return self.settings.replicate, self.settings.seed
+
+    def run(self) -> Any:
+        """A `Run`, or an `UrnRun`. Making it checks the settings and the memory."""
+        own = self.settings
+        if isinstance(own, UrnSettings):
+            return UrnRun(own, self.seed, self.data and self.data.values.to_numpy())
+        assert self.data is not None
+        frame, concentration = self.data.values, own.concentration
+        if isinstance(concentration, dict):
+            concentration = build.distribution(concentration, "concentration.")
+        if isinstance(own, MixtureSettings):
+            if own.standardize:
+                frame = (frame - frame.mean()) / frame.std().replace(0, 1).fillna(1)
+            problem = mixture_problem(frame, concentration, build.family(own.family), own.discount, own.method)
+        else:
+            problem = growth_problem(
+                *(frame.iloc[:, j] for j in range(3)),
+                covariates=frame.iloc[:, 3:] if frame.shape[1] > 3 else None,
+                prior=build.growth_prior(own.prior),
+                **own.model_dump(include={"num_knots", "knots", "time_range", "discount"}),
+            )
+        length = Length(**own.model_dump(include={field.name for field in dataclasses.fields(Length)}))
+        return Run(problem, self.seed, concentration, length)
+
+    def record(self) -> dict[str, Any]:
+        """What the draws depend on, as JSON values."""
+        settings = self.settings.model_dump()
+        for key in ("data", "observed"):
+            if settings.get(key):
+                settings[key].pop("path")  # the hash stands for it, so the file may move
+        data = self.data
+        return {
+            "name": self.name,
+            "axes": {key: _in_words(value) for key, value in self.axes.items()},
+            "settings": settings,
+            "data_sha256": data and data.digest,
+            "data_columns": data and list(data.values.columns),
+            "notes": data.notes if data else [],
+            "true_labels": None if data is None or data.truth is None else data.truth.tolist(),
+        }
+
+
+def make_parts(config: Config) -> list[Part]:
+    """Read each data set once, and name the parts."""
+    parts, loaded = [], {}
+    for index, (own, axes) in enumerate(config.points):
+        source = own.observed if isinstance(own, UrnSettings) else own.data
+        as_text = isinstance(own, MixtureSettings) and type(build.family(own.family)) is Categorical
+        seed = (own.replicate, own.seed)
+        identity = (repr(source), as_text, source and source.simulate and seed)
+        if source is not None and identity not in loaded:
+            if isinstance(own, GrowthSettings):
+                loaded[identity] = build.visits(source, config.folder, seed)
+            else:
+                loaded[identity] = build.rows(source, config.folder, as_text, "observed" if own.kind == "urn" else "data")
+        one_fit = own.kind != "urn" and (isinstance(own.concentration, dict) or len(own.concentration) == 1)
+        name = f"results-{index:04}" if len(config.points) > 1 else "fit" if one_fit else "results"
+        parts.append(Part(name, own, axes, loaded.get(identity)))
+    return parts
+
+
+def _in_words(value: Any) -> Any:
+    if isinstance(value, dict):
+        return " ".join(f"{key}={_in_words(part)}" for key, part in value.items())
+    return json.dumps(value) if isinstance(value, list) else value

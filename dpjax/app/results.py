@@ -1,0 +1,100 @@
+"""A run's folder as labelled arrays and as a tidy table."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas
+import xarray
+
+from dpjax.app import folder as folders
+from dpjax.app.config import parse_config
+from dpjax.app.plan import make_parts
+from dpjax.app.runner import Resumable
+from dpjax.app.urns import urn_summary
+from dpjax.partitions.losses import adjusted_rand_index
+from dpjax.sweep.load import load
+from dpjax.sweep.result import Sweep, summary_row
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Results:
+    """What a folder holds. A part is one point of the grid, with all its concentration values."""
+
+    folder: Path
+    manifest: dict[str, Any]  #: the config, the data's hashes, the versions and the device
+    in_memory: dict[str, Any]
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The settings of each part that has any draws."""
+        return [r for r in self.manifest["parts"] if r["name"] in self.in_memory or self.is_finished(r["name"])]
+
+    def is_finished(self, name: str) -> bool:
+        return (self.folder / f"{Path(name).name}.nc").exists()
+
+    def __getitem__(self, name: str | int) -> Any:
+        """A part by name or position: a `Sweep`, a fit, or for urns a labelled tree."""
+        name = self.records[name]["name"] if isinstance(name, int) else name
+        return self.in_memory[name] if name in self.in_memory else load(self.folder / f"{Path(name).name}.nc")
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __repr__(self) -> str:
+        return f"<Results: {len(self)} of {len(self.manifest['parts'])} parts in {self.folder}>"
+
+    @functools.cached_property
+    def table(self) -> pandas.DataFrame:
+        """One row for each part and concentration, as in summary.csv."""
+        return stack_rows([part_rows(record, self[record["name"]]) for record in self.records])
+
+    def to_datatree(self) -> xarray.DataTree:
+        """One child for each part, with its axis values as attributes."""
+        children = {}
+        for record in self.records:
+            result = self[record["name"]]
+            tree = children[record["name"]] = result.copy() if isinstance(result, xarray.DataTree) else result.to_datatree()
+            tree.attrs |= record["axes"]
+        return xarray.DataTree(children=children)
+
+
+def load_results(folder: str | os.PathLike[str]) -> Results:
+    """The results of a command, also where it is part done.
+
+    Draws that are still in checkpoints are included while the data file is unchanged.
+    """
+    folder = Path(folder)
+    results = Results(folder, manifest := folders.read_manifest(folder), {})
+    begun = {r["name"]: r for r in manifest["parts"] if not results.is_finished(r["name"]) and (folder / folders.CHECKPOINTS / r["name"]).exists()}
+    with contextlib.suppress(FileNotFoundError):
+        for part in make_parts(parse_config(manifest["config"], Path(manifest["config_folder"]))) if begun else ():
+            if part.name in begun and part.record()["data_sha256"] == begun[part.name]["data_sha256"]:
+                job = Resumable(part, part.run(), folder)
+                job.follow_length()
+                for checkpoints in job.checkpoints:
+                    checkpoints.load()
+                if fits := job.run.fits():
+                    results.in_memory[part.name] = job.result(fits)
+    return results
+
+
+def part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
+    """A part's rows of the summary, after its axis values."""
+    if isinstance(result, xarray.DataTree):
+        table = urn_summary(result)
+    else:
+        table = result.summary() if isinstance(result, Sweep) else pandas.DataFrame([summary_row(result)])
+        if record["true_labels"] is not None:
+            fits = result.fits if isinstance(result, Sweep) else [result]
+            table["ari_to_truth"] = [adjusted_rand_index(fit.partition(), record["true_labels"]) for fit in fits]
+    axes = pandas.DataFrame([record["axes"]] * len(table))
+    return pandas.concat([axes, table.drop(columns=axes.columns, errors="ignore")], axis=1)
+
+
+def stack_rows(tables: list[pandas.DataFrame]) -> pandas.DataFrame:
+    """The parts' rows as one table."""
+    return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame()

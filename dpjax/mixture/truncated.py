@@ -1,0 +1,93 @@
+"""The stick-breaking mixture of any family as a NumPyro model, with its labels summed out."""
+
+import threading
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+from numpyro.distributions import Normal
+
+from dpjax.core import checks
+from dpjax.core.device import matmul
+from dpjax.families.base import Family, Parameters
+from dpjax.process.distributions import LogGamma, StickScores
+from dpjax.process.laws import MOST_COMPONENTS
+
+#: The truncation is too small if its last component holds a point in more of the draws than this.
+LAST_OCCUPIED_LIMIT = 0.01
+#: NumPyro's handlers share one stack, so only one thread may run a model at a time.
+handler_lock = threading.RLock()
+
+
+def larger_truncation(truncation: int) -> int:
+    """The next truncation to try."""
+    larger = truncation + max(truncation // 2, 8)
+    return checks.count("the truncation that is needed", larger, 2, MOST_COMPONENTS)
+
+
+def stick_breaking_prior(name: str, concentration: Any, truncation: int, *, discount: Any = 0.0) -> Array:
+    """Sample the sticks at site `name`, and return `truncation` log weights.
+
+    `concentration` may be a distribution, which is then sampled at site "concentration".
+    """
+    if hasattr(concentration, "log_prob"):
+        concentration = numpyro.sample("concentration", concentration)
+    sticks = StickScores(concentration, truncation, discount=discount)
+    return sticks.log_weights(numpyro.sample(name, sticks))
+
+
+class _SampledNoise:
+    """Turns the noise of a family's draw into sample sites: a non-centred parametrisation."""
+
+    def __init__(self, name: str, dtype: Any) -> None:
+        self.name, self.dtype, self.count = name, dtype, 0
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        return self._sample(Normal(jnp.zeros(shape, self.dtype), jnp.ones((), self.dtype)))
+
+    def log_gamma(self, concentration: Array) -> Array:
+        return self._sample(LogGamma(concentration))
+
+    def _sample(self, distribution: Any) -> Array:
+        self.count += 1
+        return jnp.asarray(numpyro.sample(f"{self.name}_{self.count}", distribution.to_event()))
+
+
+def sample_parameters(name: str, family: Family, stats: Array) -> Parameters:
+    """Sample θ for each column of (S, components) `stats`; zeros give the prior."""
+    return family.draw(_SampledNoise(name, stats.dtype), stats)
+
+
+def components(family: Family, concentration: Any, discount: Any, centres: Array) -> Array:
+    """Sample weights and parameters; return η, (components, S), with the log weights added.
+
+    Parameters are expressed relative to the posterior of the statistics `centres`, and a factor
+    undoes that, so `centres` changes the geometry and not the model.
+    """
+    log_weights = stick_breaking_prior("sticks", concentration, centres.shape[1], discount=discount)
+    natural = family.natural(sample_parameters("noise", family, centres))
+    numpyro.factor("recentring", -(natural * centres).sum())
+    return jnp.concatenate([natural[:1] + log_weights.astype(natural.dtype), natural[1:]]).T
+
+
+@jax.custom_jvp
+def log_likelihood(natural: Array, features: Array) -> Array:
+    """Σ_i log Σ_k exp(η_k · T_i), for (components, S) and (S, n) arrays. T is constant."""
+    return _with_gradient(natural, features)[0]
+
+
+@log_likelihood.defjvp
+def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, gradient = _with_gradient(*primals)
+    return value, (gradient * tangents[0]).sum().astype(value.dtype)
+
+
+def _with_gradient(natural: Array, features: Array) -> tuple[Array, Array]:
+    """The gradient is the expected statistics."""
+    logits = matmul(natural, features)
+    peak = logits.max(0)
+    mass = jnp.exp(logits - peak)
+    total = mass.sum(0)
+    return (peak + jnp.log(total)).sum(dtype=float), matmul(mass, (features / total).T)

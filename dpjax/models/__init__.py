@@ -1,0 +1,36 @@
+"""Dirichlet processes inside NumPyro models: distributions, models and kernels."""
+
+from dpjax.mixture.truncated import stick_breaking_prior
+from dpjax.models.growth import growth_model
+from dpjax.models.kernels import MixtureKernel, collapsed_mixture, mixture_gibbs
+from dpjax.models.mixtures import (
+    beta_mixture,
+    dp_mixture,
+    gamma_mixture,
+    gaussian_mixture,
+    random_effects_regression,
+    student_t_mixture,
+    sum_out_labels,
+)
+from dpjax.models.nuts import TruncatedRun, run_nuts
+from dpjax.process.distributions import ChineseRestaurant, StickBreaking, StickScores
+
+__all__ = [
+    "ChineseRestaurant",
+    "MixtureKernel",
+    "StickBreaking",
+    "StickScores",
+    "TruncatedRun",
+    "beta_mixture",
+    "collapsed_mixture",
+    "dp_mixture",
+    "gamma_mixture",
+    "gaussian_mixture",
+    "growth_model",
+    "mixture_gibbs",
+    "random_effects_regression",
+    "run_nuts",
+    "stick_breaking_prior",
+    "student_t_mixture",
+    "sum_out_labels",
+]

@@ -1,0 +1,59 @@
+"""The growth model as a plain NumPyro function, to copy and change."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from dpjax.core.curves import gaps, segments
+from dpjax.growth.prior import GrowthPrior
+from dpjax.mixture.truncated import stick_breaking_prior
+from dpjax.models.mixtures import default_truncation, sample_gaussians, sum_out_labels
+
+
+def growth_model(
+    subject: Any,
+    time: Any,
+    value: Any,
+    prior: GrowthPrior,
+    *,
+    random_knots: bool = True,
+    concentration: Any = 1.0,
+    truncation: int | None = None,
+    discount: float = 0.0,
+) -> None:
+    """Broken sticks on times in [0, 1], with classes, intercepts and slopes integrated out.
+
+    `prior` must be complete, like ``GrowthPrior.chin2019(2)`` or a fit's `prior`; it sets the number
+    of knots. Every subject is padded to the most visits, so this suits small cohorts.
+    """
+    ids, index, counts = np.unique(subject, return_inverse=True, return_counts=True)
+    present = np.arange(counts.max()) < counts[:, None]
+    times, values, order = np.zeros(present.shape), np.zeros(present.shape), np.argsort(index, kind="stable")
+    times[present], values[present] = np.asarray(time)[order], np.asarray(value)[order]
+    n, num_knots = len(ids), len(prior.slopes.mean) - 1
+
+    count = default_truncation(truncation, concentration, n, discount)
+    log_weights = stick_breaking_prior("sticks", concentration, count, discount=discount)
+    means, roots = sample_gaussians("class", prior.slopes, count)
+    mu = numpyro.sample("intercept_mean", dist.Normal(prior.intercept_mean, prior.intercept_sd))
+    tau = numpyro.sample("intercept_sd", dist.HalfCauchy(prior.intercept_scale))
+    sigma = numpyro.sample("noise_sd", dist.HalfCauchy(prior.noise_scale))
+
+    steps = np.arange(num_knots)[:, None] + np.zeros(n)
+    knots: Any = (steps + 1) / (num_knots + 1)
+    if random_knots and num_knots:
+        knots = numpyro.sample("knots", dist.Uniform(steps / num_knots, (steps + 1) / num_knots).to_event())
+        numpyro.factor("knot_spacing", sum(jnp.log(gap).sum() for gap in gaps(knots)))
+
+    # Axes: subject, class, visit, and then the directions in which a subject varies.
+    design = jnp.stack(segments(jnp.asarray(times), knots[..., None]), -1)[:, None]
+    ones = jnp.broadcast_to(present[:, None], (n, count, counts.max()))
+    curves = dist.LowRankMultivariateNormal(
+        mu * ones + (design * means[:, None]).sum(-1),
+        jnp.concatenate([tau * ones[..., None], jnp.matmul(design, roots, precision="highest")], -1),
+        jnp.where(ones, sigma**2, 1.0),
+    )
+    sum_out_labels("value", log_weights, curves.log_prob(values[:, None]))

@@ -1,0 +1,20 @@
+"""Plots. Each draws on `ax`, or on a new figure if there is none, and returns the axes."""
+
+from dpjax.plots.growth import subject, trajectories
+from dpjax.plots.mixture import clusters, density
+from dpjax.plots.partitions import coclustering, num_clusters, trace
+from dpjax.plots.sweeps import clusters_by_concentration, evidence, partition_path, urn_values
+
+__all__ = [
+    "clusters",
+    "clusters_by_concentration",
+    "coclustering",
+    "density",
+    "evidence",
+    "num_clusters",
+    "partition_path",
+    "subject",
+    "trace",
+    "trajectories",
+    "urn_values",
+]

@@ -1,0 +1,76 @@
+"""Plots along a grid of concentrations, and of urns."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dpjax.core.band import Band
+from dpjax.plots import style
+from dpjax.process.laws import expected_num_clusters
+from dpjax.sweep.result import Sweep
+
+
+def clusters_by_concentration(sweep: Sweep, ax: Axes | None = None) -> Axes:
+    """K with its 95% interval, the prior's exact mean, and the point estimates' groups."""
+    order, grid = _ordered(sweep)
+    counts, partitions = sweep.samples["num_clusters"][order], sweep.partitions()[order]
+    ax = _log_axes(ax, "count")
+    fine = np.geomspace(grid[0], grid[-1], 60)
+    prior = expected_num_clusters(fine, partitions.shape[1], discount=sweep[0].discount)
+    ax.plot(fine, prior, "--", color="grey", label="K: exact prior mean")
+    style.draw_band(ax, grid, Band.of(counts.reshape(len(grid), -1).T, 0.95), style.INK, "K: posterior mean, 95% interval")
+    ax.plot(grid, partitions.max(1) + 1, "o", color="C1", label="groups in the point estimate")
+    ax.legend(frameon=False)
+    return ax
+
+
+def evidence(sweep: Sweep, ax: Axes | None = None) -> Axes:
+    """log p(data | concentration), with two Monte Carlo standard errors."""
+    grid = _ordered(sweep)[1]
+    fine = np.geomspace(grid[0], grid[-1], 100)
+    value, error = sweep.evidence(fine)
+    ax = _log_axes(ax, "log evidence, relative to the best value")
+    style.draw_band(ax, fine, (value, value - 2 * error, value + 2 * error), style.INK)
+    ax.plot(grid, sweep.log_evidence(grid), "o", color=style.INK, markersize=4)
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], -30), top=min(ax.get_ylim()[1], value.max() + 2))
+    return ax
+
+
+def partition_path(sweep: Sweep, ax: Axes | None = None, *, most: int = 2_000) -> Axes:
+    """Each row's group at each concentration."""
+    order, grid = _ordered(sweep)
+    partitions = sweep.partitions()[order]
+    partitions = partitions[:, style.some(partitions.shape[1], most)]
+    ax = style.axes(ax, "concentration", "rows, coloured by group")
+    ax.imshow(style.colour(partitions[:, np.lexsort(partitions[::-1])].T), aspect="auto", interpolation="nearest")
+    ticks = range(0, len(grid), -(-len(grid) // 8))
+    ax.set_xticks(ticks, [f"{grid[i]:.3g}" for i in ticks])
+    return ax
+
+
+def urn_values(values: Any, ax: Axes | None = None, *, limits: tuple[float, float] | None = None) -> Axes:
+    """A histogram of one urn's draws, with a smooth (kernel) density."""
+    values = np.asarray(values, float)
+    margin = 0.1 * np.ptp(values) or 1.0
+    limits = limits or (values.min() - margin, values.max() + margin)
+    ax = style.axes(ax, "value", "density")
+    ax.stairs(*np.histogram(values, 60, limits, density=True), fill=True, color=style.FAINT)
+    atoms, counts = np.unique(values[style.some(len(values), 20_000)], return_counts=True)
+    # Silverman's rule, counting distinct values, since copies add no detail.
+    width, grid = 0.9 * (values.std() or 0.1) * len(atoms) ** -0.2, np.linspace(*limits, 200)
+    kernels = np.exp(-(((grid[:, None] - atoms) / width) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
+    ax.plot(grid, kernels @ counts / counts.sum(), color=style.INK)
+    return ax
+
+
+def _ordered(sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(sweep.concentrations)
+    return order, sweep.concentrations[order]
+
+
+def _log_axes(ax: Axes | None, y: str) -> Axes:
+    ax = style.axes(ax, "concentration", y)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:g}")
+    return ax

@@ -1,0 +1,78 @@
+"""A scikit-learn estimator. It needs the `sklearn` extra."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dpjax.mixture.api import fit_mixture
+
+
+class DirichletProcessMixture(DensityMixin, BaseEstimator):
+    """`fit_mixture` with the interface of scikit-learn's mixtures; the parameters are its own.
+
+    After `fit`, `labels_` is the point estimate under `loss`, `n_clusters_` its number of groups,
+    and `posterior_` the `MixtureFit`.
+    """
+
+    def __init__(
+        self,
+        *,
+        family: Any = None,
+        concentration: Any = 1.0,
+        discount: float = 0.0,
+        method: str = "auto",
+        loss: str = "vi",
+        num_chains: int | None = None,
+        num_warmup: int | None = None,
+        num_samples: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.family = family
+        self.concentration = concentration
+        self.discount = discount
+        self.method = method
+        self.loss = loss
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Sample the posterior. `y` is ignored."""
+        options = self.get_params(deep=False)
+        key = jax.random.key(check_random_state(options.pop("random_state")).randint(2**31))
+        loss = options.pop("loss")
+        self.posterior_ = fit_mixture(key, validate_data(self, X), **options)
+        self.labels_ = self.posterior_.partition(loss=loss)
+        self.n_clusters_ = int(self.labels_.max()) + 1
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and return the point estimate."""
+        return self.fit(X).labels_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's most probable group."""
+        return self.predict_proba(X).argmax(1)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probability of each group."""
+        X = self._checked(X)
+        return self.posterior_.predict_proba(X, loss=self.loss)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's posterior predictive log density."""
+        X = self._checked(X)
+        return self.posterior_.log_density(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density."""
+        return float(self.score_samples(X).mean())
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.asarray(validate_data(self, X, reset=False))

@@ -1,0 +1,1 @@
+"""One model over many concentration values: evidence, sensitivity and checkpoints."""

@@ -1,0 +1,25 @@
+"""Opening a saved fit or sweep."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dpjax.results import files
+from dpjax.sweep.result import FITS, Sweep
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `MixtureFit`, `GrowthFit` or `Sweep` in a file; for urns, their labelled tree.
+
+    The file holds only arrays and JSON, so loading it never runs code.
+    """
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path} is a folder; open it with dpjax.load_results")
+    return from_tree(files.read_tree(path))
+
+
+def from_tree(tree: Any) -> Any:
+    """The result that a tree stands for."""
+    if tree.attrs["kind"] not in FITS:
+        return tree
+    return (Sweep if tree.attrs.get("swept") else FITS[tree.attrs["kind"]]).from_datatree(tree)
