@@ -69,7 +69,9 @@ def rows(data: Data, folder: Path, as_text: bool = False, key: str = "data") -> 
         raise ValueError(f"columns must name each column once, got {data.columns}")
     values = np.column_stack([table.text(j) for j in used]) if as_text else table.numbers(used)
     others = {table.name(j): table.body[j].to_numpy() for j in table.body if j not in used}
-    return Loaded(pandas.DataFrame(values, columns=list(map(table.name, used))), table.notes, others)
+    return Loaded(
+        pandas.DataFrame(values, columns=list(map(table.name, used))), table.notes, others
+    )
 
 
 def visits(data: Data, folder: Path, seed: tuple[int, ...]) -> Loaded:
@@ -77,15 +79,28 @@ def visits(data: Data, folder: Path, seed: tuple[int, ...]) -> Loaded:
     if data.simulate and data.name is None and data.path is None:
         key = jax.random.key(generator(seed, "cohort", data.simulate).integers(2**31))
         cohort = simulate_growth(key, data.simulate, knots=data.knots)
-        frame = pandas.DataFrame({"subject": cohort.subject, "time": cohort.time, "value": cohort.value})
-        return Loaded(frame, ["The cohorts are simulated from the design of Chin et al."], truth=cohort.labels)
+        frame = pandas.DataFrame(
+            {"subject": cohort.subject, "time": cohort.time, "value": cohort.value}
+        )
+        return Loaded(
+            frame, ["The cohorts are simulated from the design of Chin et al."], truth=cohort.labels
+        )
     table = table_of(data, folder)
-    subject, time, value, *covariates = used = [*map(table.find, [data.subject, data.time, data.value]), *table.find_all(data.covariates)]
+    subject, time, value, *covariates = used = [
+        *map(table.find, [data.subject, data.time, data.value]),
+        *table.find_all(data.covariates),
+    ]
     if len(set(used)) < len(used):
         raise ValueError("subject, time, value and the covariates must be different columns")
     values = table.numbers([value], missing=True)[:, 0]
-    others, ids = table.numbers([time, *covariates], np.isnan(values)), table.text(subject, np.isnan(values))
-    if all(i is None or (i.isascii() and i.isdecimal() and len(i) < 16 and str(int(i)) == i) for i in set(ids)):
+    others, ids = (
+        table.numbers([time, *covariates], np.isnan(values)),
+        table.text(subject, np.isnan(values)),
+    )
+    if all(
+        i is None or (i.isascii() and i.isdecimal() and len(i) < 16 and str(int(i)) == i)
+        for i in set(ids)
+    ):
         ids = np.array([i and int(i) for i in ids], object)
     frame = pandas.DataFrame(dict(enumerate([ids, others[:, 0], values, *others[:, 1:].T])))
     return Loaded(frame.set_axis(list(map(table.name, used)), axis=1), table.notes)
@@ -108,7 +123,10 @@ def growth_prior(spec: dict[str, Any]) -> Any:
     if spec.get("name", "default") != "default":
         raise ValueError("config key 'prior' takes a name or its parts, not both")
     parts = _arguments(GrowthPrior, spec, "prior.")
-    return GrowthPrior(**parts | {"slopes": Gaussian(**_arguments(Gaussian, parts.get("slopes", {}), "prior.slopes."))})
+    return GrowthPrior(
+        **parts
+        | {"slopes": Gaussian(**_arguments(Gaussian, parts.get("slopes", {}), "prior.slopes."))}
+    )
 
 
 def distribution(spec: dict[str, Any], where: str) -> Any:
@@ -120,9 +138,13 @@ def distribution(spec: dict[str, Any], where: str) -> Any:
         # NumPyro's Categorical, Bernoulli and Binomial are functions over classes with this suffix.
         cls = getattr(numpyro.distributions, f"{spec.get('name')}Probs", None)
     if cls is None:
-        raise ValueError(f"config key '{where}name' must name a NumPyro distribution, got {spec.get('name')!r}")
+        raise ValueError(
+            f"config key '{where}name' must name a NumPyro distribution, got {spec.get('name')!r}"
+        )
     arguments = {}
-    for key, value in _arguments(cls, spec, where, ["precision"] * (spec["name"] == "Normal")).items():
+    for key, value in _arguments(
+        cls, spec, where, ["precision"] * (spec["name"] == "Normal")
+    ).items():
         if isinstance(value, dict):
             value = numpyro.sample(key, distribution(value, f"{where}{key}."))
         elif isinstance(value, str):
@@ -141,7 +163,11 @@ def distribution(spec: dict[str, Any], where: str) -> Any:
 def _arguments(cls: Any, spec: Any, where: str, extra: Any = ()) -> dict[str, Any]:
     if not isinstance(spec, dict):
         raise ValueError(f"config key {where[:-1]!r} must be a table, got {spec!r}")
-    known = [name for name in [*inspect.signature(cls.__init__).parameters, *extra, "name"] if name not in ("self", "validate_args")]
+    known = [
+        name
+        for name in [*inspect.signature(cls.__init__).parameters, *extra, "name"]
+        if name not in ("self", "validate_args")
+    ]
     for key in spec:
         if key not in known:
             raise unknown_key(key, known, where)

@@ -32,18 +32,24 @@ def has_numbers(column: pandas.Series) -> bool:
     """Whether any cell is a number."""
     if column.dtype.kind in "iufb":
         return True
-    return any(map(is_number, column[:20])) or bool(_tidy(column).str.fullmatch(_ANY_NUMBER.pattern).any())
+    return any(map(is_number, column[:20])) or bool(
+        _tidy(column).str.fullmatch(_ANY_NUMBER.pattern).any()
+    )
 
 
 def decimal_mark(columns: list[pandas.Series], semicolons: bool) -> str | tuple[int, int]:
     """The decimal mark of these columns, or the (column, row) of a cell that could be read two ways."""
     votes, doubt = dict.fromkeys(_SPELLINGS, 0), None
     texts = [(j, column) for j, column in enumerate(columns) if column.dtype.kind not in "iufb"]
-    if not semicolons and not any(column.str.contains(",", regex=False).any() for _, column in texts):
+    if not semicolons and not any(
+        column.str.contains(",", regex=False).any() for _, column in texts
+    ):
         return "."
     for j, column in texts:
         column = _tidy(column)
-        point, comma = (column.str.fullmatch(pattern).to_numpy(bool) for pattern in _SPELLINGS.values())
+        point, comma = (
+            column.str.fullmatch(pattern).to_numpy(bool) for pattern in _SPELLINGS.values()
+        )
         votes["."] += (point & ~comma).sum()
         votes[","] += (comma & ~point).sum()
         either = np.flatnonzero(point & comma & column.str.contains("[.,]").to_numpy(bool))
@@ -63,8 +69,12 @@ def to_numbers(column: pandas.Series, decimal: str) -> np.ndarray:
         except ValueError:
             pass
     column = _tidy(column)
-    plain = column.str.replace("," if decimal == "." else ".", "", regex=False).str.replace(",", ".", regex=False)
-    return plain.where(column.str.fullmatch(_SPELLINGS[decimal]), "nan").to_numpy(object).astype(float)
+    plain = column.str.replace("," if decimal == "." else ".", "", regex=False).str.replace(
+        ",", ".", regex=False
+    )
+    return (
+        plain.where(column.str.fullmatch(_SPELLINGS[decimal]), "nan").to_numpy(object).astype(float)
+    )
 
 
 def _tidy(column: pandas.Series) -> pandas.Series:
@@ -76,6 +86,10 @@ def _tidy(column: pandas.Series) -> pandas.Series:
 
 def as_text(value: object) -> object:
     """`value` in a form that a spreadsheet will not run as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) and not is_number(value):
+    if (
+        isinstance(value, str)
+        and value.lstrip().startswith(("=", "+", "-", "@"))
+        and not is_number(value)
+    ):
         return "'" + value
     return value

@@ -10,19 +10,35 @@ from typer import Argument, Option
 import dpjax
 from dpjax.app.terminal import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 Table = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results that the folder holds.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Whether there is a header; by default detected.")]
-Decimal = Annotated[str | None, Option(metavar="MARK", help='The decimal mark, "." or ","; by default detected.')]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The output folder; by default one under results/.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace the results that the folder holds.")
+]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether there is a header; by default detected."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help='The decimal mark, "." or ","; by default detected.')
+]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
 Seed = Annotated[int, Option(help="The seed of the random numbers.")]
 Chains = Annotated[int | None, Option(help="How many chains.")]
 Warmup = Annotated[int | None, Option(help="Sweeps to discard from each chain.")]
 Samples = Annotated[int | None, Option(help="Draws from each chain.")]
-TargetEss = Annotated[float | None, Option(help="Go on until every scalar has this effective sample size.")]
+TargetEss = Annotated[
+    float | None, Option(help="Go on until every scalar has this effective sample size.")
+]
 Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
 
 
@@ -33,26 +49,48 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _root(version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
     """Dirichlet processes in JAX. A command that was interrupted continues when it is run again."""
 
 
 @app.command()
 def sweep(
-    config: Annotated[Path | None, Argument(metavar="[CONFIG.toml]", help="Without one: the galaxy velocities.")] = None,
+    config: Annotated[
+        Path | None, Argument(metavar="[CONFIG.toml]", help="Without one: the galaxy velocities.")
+    ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and its memory, and stop.")] = False,
-    distributed: Annotated[bool, Option("--distributed", help="Join the other tasks of a Slurm job.")] = False,
-    coordinator: Annotated[str | None, Option(metavar="HOST:PORT", help="Join other processes by hand: process 0's address.")] = None,
-    num_processes: Annotated[int | None, Option(help="With --coordinator: how many processes.")] = None,
-    process_id: Annotated[int | None, Option(help="With --coordinator: this one's number, from 0.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the plan and its memory, and stop.")
+    ] = False,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Join the other tasks of a Slurm job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Join other processes by hand: process 0's address."),
+    ] = None,
+    num_processes: Annotated[
+        int | None, Option(help="With --coordinator: how many processes.")
+    ] = None,
+    process_id: Annotated[
+        int | None, Option(help="With --coordinator: this one's number, from 0.")
+    ] = None,
 ) -> None:
     """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
     from dpjax.app.config import parse_config, read_config
 
-    checked = read_config(config) if config else parse_config({"title": "Galaxy velocities"}, Path.cwd())
-    if not distributed and len({value is None for value in (coordinator, num_processes, process_id)}) > 1:
+    checked = (
+        read_config(config) if config else parse_config({"title": "Galaxy velocities"}, Path.cwd())
+    )
+    if (
+        not distributed
+        and len({value is None for value in (coordinator, num_processes, process_id)}) > 1
+    ):
         raise ValueError("--coordinator, --num-processes and --process-id go together")
     commands = _commands()
     if distributed or coordinator:
@@ -65,9 +103,19 @@ def sweep(
 def mixture(
     context: typer.Context,
     data: Table,
-    columns: Annotated[list[str] | None, Option(metavar="COL ...", help="Names or positions from 1; by default all columns of numbers.")] = None,
-    family: Annotated[str | None, Option(help="gaussian, diagonal, poisson, categorical, bernoulli or regression.")] = None,
-    method: Annotated[str, Option(help="auto, collapsed, slice, nuts, svi or variational.")] = "auto",
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL ...", help="Names or positions from 1; by default all columns of numbers."
+        ),
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(help="gaussian, diagonal, poisson, categorical, bernoulli or regression."),
+    ] = None,
+    method: Annotated[
+        str, Option(help="auto, collapsed, slice, nuts, svi or variational.")
+    ] = "auto",
     concentration: Annotated[float, Option(help="The concentration.")] = 1.0,
     discount: Discount = 0.0,
     num_chains: Chains = None,
@@ -91,14 +139,20 @@ def mixture(
 def growth(
     context: typer.Context,
     data: Table,
-    subject: Annotated[str, Option(metavar="COL", help="The column of ids: a name, or a position from 1.")],
+    subject: Annotated[
+        str, Option(metavar="COL", help="The column of ids: a name, or a position from 1.")
+    ],
     time: Annotated[str, Option(metavar="COL", help="The column of times.")],
     value: Annotated[str, Option(metavar="COL", help="The column of measurements.")],
-    covariates: Annotated[list[str] | None, Option(metavar="COL,...", help="Columns with fixed effects.")] = None,
+    covariates: Annotated[
+        list[str] | None, Option(metavar="COL,...", help="Columns with fixed effects.")
+    ] = None,
     num_knots: Annotated[int | None, Option(help="How many change points; by default 2.")] = None,
     knots: Annotated[str, Option(help="random, fixed, or times separated by commas.")] = "random",
     prior: Annotated[str, Option(help="default or chin2019.")] = "default",
-    concentration: Annotated[float | None, Option(help="By default learned, with a Gamma(2, 4) prior.")] = None,
+    concentration: Annotated[
+        float | None, Option(help="By default learned, with a Gamma(2, 4) prior.")
+    ] = None,
     discount: Discount = 0.0,
     num_chains: Chains = None,
     num_warmup: Warmup = None,
@@ -117,10 +171,19 @@ def growth(
         try:
             settings["knots"] = [float(knot) for knot in knots.split(",")]
         except ValueError:
-            raise ValueError(f"--knots must be random, fixed or a list of times; got {knots!r}") from None
+            raise ValueError(
+                f"--knots must be random, fixed or a list of times; got {knots!r}"
+            ) from None
     if concentration is None:
         settings["concentration"] = {"name": "Gamma", "concentration": 2.0, "rate": 4.0}
-    _fit("growth", settings, subject=subject, time=time, value=value, covariates=list(covariates or ()))
+    _fit(
+        "growth",
+        settings,
+        subject=subject,
+        time=time,
+        value=value,
+        covariates=list(covariates or ()),
+    )
 
 
 @app.command()
@@ -133,10 +196,20 @@ def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
     """Run one fit as a config, so that it resumes and reports as a sweep does."""
     from dpjax.app.config import parse_config
 
-    settings = {name: value for name, value in options.items() if value is not None and name not in columns}
-    path, out, overwrite = Path(settings.pop("data")), settings.pop("out", None), settings.pop("overwrite")
+    settings = {
+        name: value for name, value in options.items() if value is not None and name not in columns
+    }
+    path, out, overwrite = (
+        Path(settings.pop("data")),
+        settings.pop("out", None),
+        settings.pop("overwrite"),
+    )
     reading = {name: settings.pop(name, None) for name in ("header", "decimal", "sheet")}
-    settings |= {"kind": kind, "title": path.name, "data": {"path": str(path), **reading, **columns}}
+    settings |= {
+        "kind": kind,
+        "title": path.name,
+        "data": {"path": str(path), **reading, **columns},
+    }
     out = Path(out or Path("results", f"{path.stem}-{kind}"))
     _commands().run_config(parse_config(settings, Path.cwd()), out, overwrite=overwrite)
 

@@ -43,7 +43,9 @@ def keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
-def join_cluster(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+def join_cluster(
+    coordinator: str | None, num_processes: int | None, process_id: int | None
+) -> None:
     """Connect to the other processes. What is None comes from the scheduler, such as Slurm."""
     local = coordinator and coordinator.startswith(("localhost:", "127."))
     jax.distributed.initialize(
@@ -55,7 +57,14 @@ def join_cluster(coordinator: str | None, num_processes: int | None, process_id:
     )
 
 
-def run_config(config: Config, out: Path, *, overwrite: bool = False, dry_run: bool = False, quiet: bool = False) -> Report | None:
+def run_config(
+    config: Config,
+    out: Path,
+    *,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Report | None:
     """Check the whole plan, run what is left of it into `out`, and report."""
     parts = make_parts(config)
     runs = [part.run() for part in parts]
@@ -72,9 +81,15 @@ def run_config(config: Config, out: Path, *, overwrite: bool = False, dry_run: b
         if rank:
             return None
         identifiers = parts[0].data.identifiers if parts[0].data else {}
-        report = write_report(Results(out, read_manifest(out), fresh), identifiers, replace=not done or _is_partial(out))
+        report = write_report(
+            Results(out, read_manifest(out), fresh),
+            identifiers,
+            replace=not done or _is_partial(out),
+        )
     if not quiet:
-        _print_report(report, out, "This run was already finished; --overwrite runs it again. " * done)
+        _print_report(
+            report, out, "This run was already finished; --overwrite runs it again. " * done
+        )
     return report
 
 
@@ -86,7 +101,9 @@ def rebuild_report(folder: Path) -> None:
 def _is_partial(out: Path) -> bool:
     """Whether the report is older than a result, as it is if it was made while the run went on."""
     report = out / "report.html"
-    return report.exists() and any(path.stat().st_mtime > report.stat().st_mtime for path in out.glob("*.nc"))
+    return report.exists() and any(
+        path.stat().st_mtime > report.stat().st_mtime for path in out.glob("*.nc")
+    )
 
 
 def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
@@ -98,7 +115,12 @@ def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
             row |= {"sweeps": run.schedule.num_sweeps, "batches": len(run.batches)}
         else:
             row |= {"values": len(run.settings.concentration), "urns": run.settings.num_urns}
-        rows.append(row | dict(zip(("draws MB", "working MB"), (size / 1e6 for size in run.memory()), strict=True)))
+        rows.append(
+            row
+            | dict(
+                zip(("draws MB", "working MB"), (size / 1e6 for size in run.memory()), strict=True)
+            )
+        )
     _print_table(pandas.DataFrame(rows))
     _say(
         f"{len(runs)} part{'s' * (len(runs) > 1)} on {device.device_name()}. Peak memory is about "
@@ -110,7 +132,9 @@ def _print_report(report: Report, out: Path, preface: str) -> None:
     table = report.table
     if len(table):
         axes = list(table.columns[: table.columns.get_loc("concentration")])
-        _print_table(table[axes + [name for name in _SHOWN if name in table]].rename(columns=_SHOWN))
+        _print_table(
+            table[axes + [name for name in _SHOWN if name in table]].rename(columns=_SHOWN)
+        )
     for section in report.sections[:20]:
         for text in section.findings * (len(report.sections) == 1) + section.warnings:
             _say(f"{section.title}: " * bool(section.title) + text)
@@ -120,7 +144,11 @@ def _print_report(report: Report, out: Path, preface: str) -> None:
 
 
 def _print_table(table: pandas.DataFrame, most: int = 100) -> None:
-    shown = Table(box=box.SIMPLE_HEAD, padding=0, caption=f"and {len(table) - most} more rows" * (len(table) > most))
+    shown = Table(
+        box=box.SIMPLE_HEAD,
+        padding=0,
+        caption=f"and {len(table) - most} more rows" * (len(table) > most),
+    )
     for name in table.columns:
         shown.add_column(Text(" " + printable(str(name))), justify="right", overflow="fold")
     for row in table.head(most).itertuples(index=False):

@@ -16,7 +16,9 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Column = str | int
 #: ``{name = "Gamma", concentration = 2, rate = 4}``; a bare name is short for ``{name = ...}``.
-Named = Annotated[dict[str, Any], BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
+Named = Annotated[
+    dict[str, Any], BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)
+]
 
 
 class _Strict(BaseModel):
@@ -101,7 +103,11 @@ class GrowthSettings(ChainSettings):
     time_range: Any = None
 
 
-_KINDS: dict[str, type[Settings]] = {"urn": UrnSettings, "mixture": MixtureSettings, "growth": GrowthSettings}
+_KINDS: dict[str, type[Settings]] = {
+    "urn": UrnSettings,
+    "mixture": MixtureSettings,
+    "growth": GrowthSettings,
+}
 _WHOLE_RUN = ("replicates", "checkpoint_seconds", "title")
 _DEFAULT_GRID = {"start": 0.1, "stop": 10.0, "num": 7}
 
@@ -137,9 +143,13 @@ def parse_config(raw: dict[str, Any], folder: Path) -> Config:
         raise ValueError(f"config key 'kind' must be one of {', '.join(_KINDS)}; got {kind!r}")
     seconds, replicates = raw.get("checkpoint_seconds", 0), raw.get("replicates", 1)
     if not isinstance(seconds, (int, float)) or not seconds >= 0:
-        raise ValueError(f"config key 'checkpoint_seconds' must be a number, at least 0: {seconds!r}")
+        raise ValueError(
+            f"config key 'checkpoint_seconds' must be a number, at least 0: {seconds!r}"
+        )
     if type(replicates) is not int or not 1 <= replicates <= MOST_CELLS:
-        raise ValueError(f"config key 'replicates' must be from 1 to {MOST_CELLS:,}: {replicates!r}")
+        raise ValueError(
+            f"config key 'replicates' must be from 1 to {MOST_CELLS:,}: {replicates!r}"
+        )
     fixed = {key: value for key, value in raw.items() if key not in _WHOLE_RUN}
     fixed["concentration"] = _concentration(raw.get("concentration", _DEFAULT_GRID))
     axes = {key: value for key, value in fixed.items() if _is_axis(key, value)}
@@ -171,7 +181,9 @@ def _concentration(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         span = _checked(LogRange, value, "concentration.")
-        steps = (span.start * (span.stop / span.start) ** (i / (span.num - 1)) for i in range(span.num))
+        steps = (
+            span.start * (span.stop / span.start) ** (i / (span.num - 1)) for i in range(span.num)
+        )
         return [float(f"{step:.6g}") for step in steps]
     values = value if isinstance(value, list) else [value]
     if not values or not all(type(v) in (int, float) and 0 < v < math.inf for v in values):
@@ -187,6 +199,12 @@ def _checked(model: Any, values: dict[str, Any], where: str = "") -> Any:
         *parents, key = map(str, problem["loc"])
         where += "".join(f"{parent}." for parent in parents)
         if problem["type"] == "extra_forbidden":
-            known = Data.model_fields if parents else [*model.model_fields, *_WHOLE_RUN * (model is not LogRange)]
+            known = (
+                Data.model_fields
+                if parents
+                else [*model.model_fields, *_WHOLE_RUN * (model is not LogRange)]
+            )
             raise unknown_key(key, known, where) from None
-        raise ValueError(f"config key {where + key!r}: {problem['msg']}; got {problem['input']!r:.60}") from None
+        raise ValueError(
+            f"config key {where + key!r}: {problem['msg']}; got {problem['input']!r:.60}"
+        ) from None

@@ -13,7 +13,15 @@ from dpjax.results import files
 
 MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
-_OUTPUTS = ("summary.csv", "report.html", "clusters.csv", "groups.csv", "fit.nc", "results.nc", "results-[0-9][0-9][0-9][0-9]*.nc")
+_OUTPUTS = (
+    "summary.csv",
+    "report.html",
+    "clusters.csv",
+    "groups.csv",
+    "fit.nc",
+    "results.nc",
+    "results-[0-9][0-9][0-9][0-9]*.nc",
+)
 
 
 @contextlib.contextmanager
@@ -32,7 +40,9 @@ def locked(folder: Path, rank: int = 0) -> Iterator[None]:
                     pass
     except filelock.Timeout as error:
         lock.release()
-        raise RuntimeError(f"another dpjax process is using {folder}; wait for it, or choose another --out") from error
+        raise RuntimeError(
+            f"another dpjax process is using {folder}; wait for it, or choose another --out"
+        ) from error
     try:
         yield
     finally:
@@ -63,13 +73,19 @@ def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
             for path in (folder / CHECKPOINTS).glob(name):
                 shutil.rmtree(path)
     elif (folder / MANIFEST).exists():
-        if difference := _difference(folder, read_manifest(folder), json.loads(json.dumps(manifest))):
-            raise ValueError(f"{folder} holds a run with {difference}. Choose another --out, or pass --overwrite to replace it")
+        if difference := _difference(
+            folder, read_manifest(folder), json.loads(json.dumps(manifest))
+        ):
+            raise ValueError(
+                f"{folder} holds a run with {difference}. Choose another --out, or pass --overwrite to replace it"
+            )
         for path in folder.rglob(f".*{files.PARTIAL}"):
             path.unlink()
         return
     elif outputs:
-        raise FileExistsError(f"{outputs[0]} exists. Choose another --out, or pass --overwrite to replace it")
+        raise FileExistsError(
+            f"{outputs[0]} exists. Choose another --out, or pass --overwrite to replace it"
+        )
     files.write_bytes(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
@@ -77,7 +93,9 @@ def _difference(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> str |
     if len(old["parts"]) != len(new["parts"]):
         return "a different config: the grid has changed"
     for before, after in zip(old["parts"], new["parts"], strict=True):
-        if changed := [key for key, value in after["settings"].items() if before["settings"].get(key) != value]:
+        if changed := [
+            key for key, value in after["settings"].items() if before["settings"].get(key) != value
+        ]:
             return f"a different config: {', '.join(changed)} changed"
         if before["data_sha256"] != after["data_sha256"]:
             return "different data: the data file has changed"

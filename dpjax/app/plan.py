@@ -39,7 +39,9 @@ class Part:
         if isinstance(own, MixtureSettings):
             if own.standardize:
                 frame = (frame - frame.mean()) / frame.std().replace(0, 1).fillna(1)
-            problem = mixture_problem(frame, concentration, build.family(own.family), own.discount, own.method)
+            problem = mixture_problem(
+                frame, concentration, build.family(own.family), own.discount, own.method
+            )
         else:
             problem = growth_problem(
                 *(frame.iloc[:, j] for j in range(3)),
@@ -47,7 +49,9 @@ class Part:
                 prior=build.growth_prior(own.prior),
                 **own.model_dump(include={"num_knots", "knots", "time_range", "discount"}),
             )
-        length = Length(**own.model_dump(include={field.name for field in dataclasses.fields(Length)}))
+        length = Length(
+            **own.model_dump(include={field.name for field in dataclasses.fields(Length)})
+        )
         return Run(problem, self.seed, concentration, length)
 
     def record(self) -> dict[str, Any]:
@@ -80,8 +84,12 @@ def make_parts(config: Config) -> list[Part]:
             if isinstance(own, GrowthSettings):
                 loaded[identity] = build.visits(source, config.folder, seed)
             else:
-                loaded[identity] = build.rows(source, config.folder, as_text, "observed" if own.kind == "urn" else "data")
-        one_fit = own.kind != "urn" and (isinstance(own.concentration, dict) or len(own.concentration) == 1)
+                loaded[identity] = build.rows(
+                    source, config.folder, as_text, "observed" if own.kind == "urn" else "data"
+                )
+        one_fit = own.kind != "urn" and (
+            isinstance(own.concentration, dict) or len(own.concentration) == 1
+        )
         name = f"results-{index:04}" if len(config.points) > 1 else "fit" if one_fit else "results"
         parts.append(Part(name, own, axes, loaded.get(identity)))
     return parts

@@ -42,14 +42,24 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
     for index, record in enumerate(results.records):
         result = results[record["name"]]
         tables.append(part_rows(record, result))
-        sections.append(describe(record, result, tables[-1], index < _PARTS_WITH_FIGURES and wanted("report.html")))
+        sections.append(
+            describe(
+                record, result, tables[-1], index < _PARTS_WITH_FIGURES and wanted("report.html")
+            )
+        )
         if record["name"] == "fit" and identifiers is not None:
             if wanted("clusters.csv"):
                 write_csv(_clusters(result, identifiers), folder / "clusters.csv")
             if wanted("groups.csv"):
-                write_csv(sections[-1].tables["Groups"] if sections[-1].tables.keys() > {"Groups"} else result.groups(), folder / "groups.csv")
-    done, total = sum(results.is_finished(r["name"]) for r in manifest["parts"]), len(manifest["parts"])
-    progress = f"This run is part done: {done} of {total} parts are finished. Run the same command to continue." * (done < total)
+                write_csv(result.groups(), folder / "groups.csv")
+    done, total = (
+        sum(results.is_finished(r["name"]) for r in manifest["parts"]),
+        len(manifest["parts"]),
+    )
+    progress = (
+        f"This run is part done: {done} of {total} parts are finished. Run the same command to continue."
+        * (done < total)
+    )
     notes = list(dict.fromkeys(note for record in manifest["parts"] for note in record["notes"]))
     report = Report(stack_rows(tables), sections, notes, progress)
     if wanted("summary.csv"):
@@ -73,7 +83,13 @@ def write_csv(table: pandas.DataFrame, path: Path) -> None:
 def format_cell(value: Any) -> str:
     """A value as a table shows it."""
     if isinstance(value, (float, np.floating)):
-        return "" if np.isnan(value) else f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+        return (
+            ""
+            if np.isnan(value)
+            else f"{value:,.0f}"
+            if 1e3 <= abs(value) < 1e12
+            else f"{value:.4g}"
+        )
     return str(value)
 
 
@@ -83,18 +99,26 @@ def _clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:
         slopes = {f"slope_{k}": values for k, values in enumerate(fit.slopes().mean.T)}
         knots = {f"knot_{k}": values for k, values in enumerate(fit.knots().mean.T)}
         return pandas.DataFrame({"subject": fit.subjects, **found, **slopes, **knots})
-    kept = {f"input_{name}" if name in (*found, "row") else name: values for name, values in identifiers.items()}
+    kept = {
+        f"input_{name}" if name in (*found, "row") else name: values
+        for name, values in identifiers.items()
+    }
     return pandas.DataFrame({"row": np.arange(1, len(fit.data) + 1), **kept, **found})
 
 
 def _html(report: Report, manifest: dict[str, Any]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.filters["cell"] = format_cell
-    template = environment.from_string((resources.files("dpjax.app") / "report.html").read_text("utf-8"))
+    template = environment.from_string(
+        (resources.files("dpjax.app") / "report.html").read_text("utf-8")
+    )
     hashes = sorted({record["data_sha256"] for record in manifest["parts"]} - {None})
-    provenance = {key: manifest[key] for key in ("config", "versions", "device")} | {"data_sha256": hashes[:20]}
+    provenance = {key: manifest[key] for key in ("config", "versions", "device")} | {
+        "data_sha256": hashes[:20]
+    }
     return template.render(
-        title=manifest["config"].get("title") or f"dpjax {manifest['parts'][0]['settings']['kind']} report",
+        title=manifest["config"].get("title")
+        or f"dpjax {manifest['parts'][0]['settings']['kind']} report",
         table=report.table,
         sections=[section for section in report.sections if section.figures or section.warnings],
         without_figures=max(len(report.sections) - _PARTS_WITH_FIGURES, 0),

@@ -31,7 +31,11 @@ class Results:
     @property
     def records(self) -> list[dict[str, Any]]:
         """The settings of each part that has any draws."""
-        return [r for r in self.manifest["parts"] if r["name"] in self.in_memory or self.is_finished(r["name"])]
+        return [
+            r
+            for r in self.manifest["parts"]
+            if r["name"] in self.in_memory or self.is_finished(r["name"])
+        ]
 
     def is_finished(self, name: str) -> bool:
         return (self.folder / f"{Path(name).name}.nc").exists()
@@ -39,7 +43,11 @@ class Results:
     def __getitem__(self, name: str | int) -> Any:
         """A part by name or position: a `Sweep`, a fit, or for urns a labelled tree."""
         name = self.records[name]["name"] if isinstance(name, int) else name
-        return self.in_memory[name] if name in self.in_memory else load(self.folder / f"{Path(name).name}.nc")
+        return (
+            self.in_memory[name]
+            if name in self.in_memory
+            else load(self.folder / f"{Path(name).name}.nc")
+        )
 
     def __len__(self) -> int:
         return len(self.records)
@@ -57,7 +65,9 @@ class Results:
         children = {}
         for record in self.records:
             result = self[record["name"]]
-            tree = children[record["name"]] = result.copy() if isinstance(result, xarray.DataTree) else result.to_datatree()
+            tree = children[record["name"]] = (
+                result.copy() if isinstance(result, xarray.DataTree) else result.to_datatree()
+            )
             tree.attrs |= record["axes"]
         return xarray.DataTree(children=children)
 
@@ -69,10 +79,22 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     """
     folder = Path(folder)
     results = Results(folder, manifest := folders.read_manifest(folder), {})
-    begun = {r["name"]: r for r in manifest["parts"] if not results.is_finished(r["name"]) and (folder / folders.CHECKPOINTS / r["name"]).exists()}
+    begun = {
+        r["name"]: r
+        for r in manifest["parts"]
+        if not results.is_finished(r["name"])
+        and (folder / folders.CHECKPOINTS / r["name"]).exists()
+    }
     with contextlib.suppress(FileNotFoundError):
-        for part in make_parts(parse_config(manifest["config"], Path(manifest["config_folder"]))) if begun else ():
-            if part.name in begun and part.record()["data_sha256"] == begun[part.name]["data_sha256"]:
+        for part in (
+            make_parts(parse_config(manifest["config"], Path(manifest["config_folder"])))
+            if begun
+            else ()
+        ):
+            if (
+                part.name in begun
+                and part.record()["data_sha256"] == begun[part.name]["data_sha256"]
+            ):
                 job = Resumable(part, part.run(), folder)
                 job.follow_length()
                 for checkpoints in job.checkpoints:
@@ -87,10 +109,16 @@ def part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
     if isinstance(result, xarray.DataTree):
         table = urn_summary(result)
     else:
-        table = result.summary() if isinstance(result, Sweep) else pandas.DataFrame([summary_row(result)])
+        table = (
+            result.summary()
+            if isinstance(result, Sweep)
+            else pandas.DataFrame([summary_row(result)])
+        )
         if record["true_labels"] is not None:
             fits = result.fits if isinstance(result, Sweep) else [result]
-            table["ari_to_truth"] = [adjusted_rand_index(fit.partition(), record["true_labels"]) for fit in fits]
+            table["ari_to_truth"] = [
+                adjusted_rand_index(fit.partition(), record["true_labels"]) for fit in fits
+            ]
     axes = pandas.DataFrame([record["axes"]] * len(table))
     return pandas.concat([axes, table.drop(columns=axes.columns, errors="ignore")], axis=1)
 

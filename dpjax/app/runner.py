@@ -39,7 +39,9 @@ class Resumable:
     def __init__(self, part: Part, run: Run, out: Path) -> None:
         self.part, self.run, self.result_path = part, run, out / f"{part.name}.nc"
         self.folder = out / folders.CHECKPOINTS / part.name
-        self.checkpoints = [Checkpoints(batch, self.folder, f"{i:05}") for i, batch in enumerate(run.batches)]
+        self.checkpoints = [
+            Checkpoints(batch, self.folder, f"{i:05}") for i, batch in enumerate(run.batches)
+        ]
 
     def follow_length(self) -> None:
         """Take over the number of draws that process 0 last asked for."""
@@ -48,17 +50,25 @@ class Resumable:
 
     def result(self, fits: list[Any]) -> Any:
         """A fit, or a sweep of several."""
-        return fits[0] if len(self.run.grid) == 1 else Sweep(np.array(self.run.grid[: len(fits)]), tuple(fits))
+        return (
+            fits[0]
+            if len(self.run.grid) == 1
+            else Sweep(np.array(self.run.grid[: len(fits)]), tuple(fits))
+        )
 
     def conclude(self, record: dict[str, Any]) -> Any:
         """Wait for every batch; then write and return the result, or ask for more draws."""
         for checkpoints in self.checkpoints:
             while checkpoints.batch.num_done < self.run.schedule.num_sweeps:
                 checkpoints.load()
-                time.sleep(_POLL_SECONDS * (checkpoints.batch.num_done < self.run.schedule.num_sweeps))
+                time.sleep(
+                    _POLL_SECONDS * (checkpoints.batch.num_done < self.run.schedule.num_sweeps)
+                )
         fits = self.run.fits()
         if self.run.extend(fits):
-            files.write_bytes(self.folder / "length.json", str(self.run.schedule.num_samples).encode())
+            files.write_bytes(
+                self.folder / "length.json", str(self.run.schedule.num_samples).encode()
+            )
             return None
         result = self.result(fits)
         _write(result.to_datatree(), self.result_path, record)
@@ -111,7 +121,14 @@ def claimed(out: Path, manifest: dict[str, Any], overwrite: bool) -> Iterator[No
         yield
 
 
-def execute(config: Config, parts: list[Part], runs: list[Any], out: Path, manifest: dict[str, Any], progress: bool) -> dict[str, Any]:
+def execute(
+    config: Config,
+    parts: list[Part],
+    runs: list[Any],
+    out: Path,
+    manifest: dict[str, Any],
+    progress: bool,
+) -> dict[str, Any]:
     """Run the parts that have no result yet.
 
     Returns the results by name if there is only one part, to save reading it back.
@@ -119,8 +136,14 @@ def execute(config: Config, parts: list[Part], runs: list[Any], out: Path, manif
     rank, size, results = jax.process_index(), jax.process_count(), {}
     shared = {key: manifest[key] for key in ("config", "versions", "device")}
     records = {record["name"]: shared | record for record in manifest["parts"]}
-    queue = [(i, part, run) for i, (part, run) in enumerate(zip(parts, runs, strict=True)) if not (out / f"{part.name}.nc").exists()]
-    with progress_bar([run for *_, run in queue if isinstance(run, Run)], progress and rank == 0) as advance:
+    queue = [
+        (i, part, run)
+        for i, (part, run) in enumerate(zip(parts, runs, strict=True))
+        if not (out / f"{part.name}.nc").exists()
+    ]
+    with progress_bar(
+        [run for *_, run in queue if isinstance(run, Run)], progress and rank == 0
+    ) as advance:
         while queue:
             index, part, run = queue[0]
             if isinstance(run, UrnRun):
@@ -145,14 +168,18 @@ def execute(config: Config, parts: list[Part], runs: list[Any], out: Path, manif
     return results
 
 
-def _run_wave(wave: list[tuple[int, Resumable]], seconds: float, records: dict[str, Any], advance: Any) -> Iterator[tuple[Resumable, Any]]:
+def _run_wave(
+    wave: list[tuple[int, Resumable]], seconds: float, records: dict[str, Any], advance: Any
+) -> Iterator[tuple[Resumable, Any]]:
     """Run several parts' batches side by side, until each part has its result."""
     rank, size = jax.process_index(), jax.process_count()
     while wave:
         own = {}
         for index, job in wave:
             job.follow_length()
-            for checkpoints in job.checkpoints[(rank - index * len(job.checkpoints)) % size :: size]:
+            for checkpoints in job.checkpoints[
+                (rank - index * len(job.checkpoints)) % size :: size
+            ]:
                 checkpoints.load()
                 own[id(checkpoints.batch)] = checkpoints, job.run.schedule
 
@@ -161,7 +188,9 @@ def _run_wave(wave: list[tuple[int, Resumable]], seconds: float, records: dict[s
             checkpoints.save(seconds if batch.num_done < schedule.num_sweeps else 0)
             advance(batch)
 
-        driver.run([(checkpoints.batch, schedule) for checkpoints, schedule in own.values()], report)
+        driver.run(
+            [(checkpoints.batch, schedule) for checkpoints, schedule in own.values()], report
+        )
         unfinished = []
         for index, job in wave:
             result = job.await_verdict() if rank else job.conclude(records[job.part.name])

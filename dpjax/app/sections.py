@@ -52,14 +52,22 @@ def describe(record: dict[str, Any], result: Any, rows: pandas.DataFrame, figure
     least, most = record["settings"]["target_ess"] or 0, record["settings"]["target_rhat"] or np.inf
     for alpha, fit in zip(rows["concentration"], fits, strict=True):
         problems = fit.problems()
-        if not problems and any(ess < least or rhat > most for rhat, ess in fit.convergence.values()):
+        if not problems and any(
+            ess < least or rhat > most for rhat, ess in fit.convergence.values()
+        ):
             problems = ["The target ESS or R-hat is not met yet; max_samples is the budget."]
-        section.warnings += [f"At concentration {alpha:g}: " * (len(fits) > 1) + text for text in problems]
+        section.warnings += [
+            f"At concentration {alpha:g}: " * (len(fits) > 1) + text for text in problems
+        ]
     if isinstance(result, Sweep):
         _tell_of_sweep(section, result, rows)
     else:
         summary = result.summary()
-        section.findings += [summary.headline, summary.heading, *(n for n in summary.notes if n not in section.warnings)]
+        section.findings += [
+            summary.headline,
+            summary.heading,
+            *(n for n in summary.notes if n not in section.warnings),
+        ]
         section.tables["Posterior"] = summary.table.rename_axis("quantity").reset_index()
     if figures:
         (_draw_sweep if isinstance(result, Sweep) else _draw_fit)(section, result)
@@ -74,7 +82,9 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> No
         f"number of occupied clusters, goes from {rows['num_clusters_mean'].min():.3g} to {rows['num_clusters_mean'].max():.3g}."
     )
     if sweep[0].approximate:
-        section.findings.append("These fits are approximate, so they give no evidence for any value.")
+        section.findings.append(
+            "These fits are approximate, so they give no evidence for any value."
+        )
         return
     section.warnings += sweep.gaps()
     if "log_evidence" in rows:
@@ -83,30 +93,44 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> No
         section.findings.append(
             f"The data support concentrations from {supported['concentration'].min():.3g} to "
             f"{supported['concentration'].max():.3g} (log evidence within {_SUPPORT:g} of the best, at {best:.3g})."
-            + " The best value is at the end of the grid, so extend the grid that way." * bool(best in (grid.min(), grid.max()))
+            + " The best value is at the end of the grid, so extend the grid that way."
+            * bool(best in (grid.min(), grid.max()))
         )
 
 
 def _draw_sweep(section: Section, sweep: Sweep) -> None:
-    section.draw("K against the concentration, beside the prior's exact curve", lambda ax: plots.clusters_by_concentration(sweep, ax))
+    section.draw(
+        "K against the concentration, beside the prior's exact curve",
+        lambda ax: plots.clusters_by_concentration(sweep, ax),
+    )
     if sweep.can_pool:
         section.draw("Evidence for each concentration", lambda ax: plots.evidence(sweep, ax))
-    section.draw("How the point estimate changes along the grid", lambda ax: plots.partition_path(sweep, ax))
+    section.draw(
+        "How the point estimate changes along the grid", lambda ax: plots.partition_path(sweep, ax)
+    )
     order = np.argsort(sweep.concentrations)
     shown = list(dict.fromkeys(order[[0, len(order) // 2, -1]]))
 
     def densities(ax: Any) -> None:
         for rank, i in enumerate(shown):
-            label, color = f"concentration {sweep.concentrations[i]:.3g}", colormaps["viridis"](0.4 * rank)
+            label, color = (
+                f"concentration {sweep.concentrations[i]:.3g}",
+                colormaps["viridis"](0.4 * rank),
+            )
             plots.density(sweep[i], ax, level=None, histogram=not rank, color=color, label=label)
         ax.legend(frameon=False)
 
     if _has_density(sweep[0]):
         section.draw("Predictive densities", densities)
     if isinstance(middle := sweep[order[len(order) // 2]], GrowthFit):
-        section.draw("Trajectories by group, at the middle value", lambda ax: plots.trajectories(middle, ax))
+        section.draw(
+            "Trajectories by group, at the middle value", lambda ax: plots.trajectories(middle, ax)
+        )
     for i in shown[:: max(len(shown) - 1, 1)]:
-        section.draw(f"Traces of K at concentration {sweep.concentrations[i]:.3g}", lambda ax: plots.trace(sweep[i], ax))
+        section.draw(
+            f"Traces of K at concentration {sweep.concentrations[i]:.3g}",
+            lambda ax: plots.trace(sweep[i], ax),
+        )
 
 
 def _draw_fit(section: Section, fit: Any) -> None:
@@ -114,12 +138,17 @@ def _draw_fit(section: Section, fit: Any) -> None:
     if isinstance(fit, GrowthFit):
         section.draw("Trajectories by group", lambda ax: plots.trajectories(fit, ax))
         busiest = fit.subjects[fit.cohort.counts.argmax()]
-        section.draw("The subject with most visits, and its knots", lambda ax: plots.subject(fit, busiest, ax))
+        section.draw(
+            "The subject with most visits, and its knots",
+            lambda ax: plots.subject(fit, busiest, ax),
+        )
     else:
         if fit.data.shape[1] > 1:
             section.draw("Groups in the first two columns", lambda ax: plots.clusters(fit, ax))
         for j in range(min(fit.data.shape[1], 2) * _has_density(fit)):
-            section.draw("Predictive density with its 95% band", lambda ax: plots.density(fit, ax, column=j))
+            section.draw(
+                "Predictive density with its 95% band", lambda ax: plots.density(fit, ax, column=j)
+            )
     section.draw("Co-clustering probabilities", lambda ax: plots.coclustering(fit, ax))
     section.draw("The number of occupied clusters", lambda ax: plots.num_clusters(fit, ax))
     section.draw("Traces of K", lambda ax: plots.trace(fit, ax))
@@ -129,15 +158,31 @@ def _draw_urns(section: Section, tree: Any, rows: pandas.DataFrame) -> None:
     rows, urns = rows.sort_values("concentration"), tree["urns"]
 
     def counts(ax: Any) -> None:
-        ax.errorbar(rows["concentration"], rows["num_clusters_mean"], rows["num_clusters_sd"], fmt="o", label="simulated mean and sd")
-        ax.plot(rows["concentration"], rows["exact_num_clusters"], "--", color="grey", marker="_", label="exact mean")
+        ax.errorbar(
+            rows["concentration"],
+            rows["num_clusters_mean"],
+            rows["num_clusters_sd"],
+            fmt="o",
+            label="simulated mean and sd",
+        )
+        ax.plot(
+            rows["concentration"],
+            rows["exact_num_clusters"],
+            "--",
+            color="grey",
+            marker="_",
+            label="exact mean",
+        )
         ax.set(xscale="log", xlabel="concentration", ylabel="occupied clusters K")
         ax.legend(frameon=False)
 
     section.draw("K against the concentration, beside the exact curve", counts)
     if "values" in urns and urns["values"].ndim == 3 and urns["values"].size:
         for i in dict.fromkeys(rows.index[[0, -1]]):
-            section.draw(f"The first urn at concentration {rows['concentration'][i]:.3g}", lambda ax: plots.urn_values(urns["values"][i, 0], ax))
+            section.draw(
+                f"The first urn at concentration {rows['concentration'][i]:.3g}",
+                lambda ax: plots.urn_values(urns["values"][i, 0], ax),
+            )
 
 
 def _has_density(fit: Any) -> bool:

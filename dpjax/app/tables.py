@@ -8,7 +8,6 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas
@@ -35,8 +34,14 @@ class Table:
     @classmethod
     def of_frame(cls, frame: pandas.DataFrame, source: str) -> "Table":
         """A table whose columns already have types."""
-        body = {j: c if c.dtype.kind in "iufb" else _text(c) for j, (_, c) in enumerate(frame.items())}
-        return cls(source, list(map(str, frame.columns)), pandas.DataFrame(body).set_axis(range(1, len(frame) + 1)))
+        body = {
+            j: c if c.dtype.kind in "iufb" else _text(c) for j, (_, c) in enumerate(frame.items())
+        }
+        return cls(
+            source,
+            list(map(str, frame.columns)),
+            pandas.DataFrame(body).set_axis(range(1, len(frame) + 1)),
+        )
 
     def find(self, wanted: str | int) -> int:
         """A column by name, in any letter case, or by its position from 1."""
@@ -44,13 +49,17 @@ class Table:
         for fold in (str, lambda name: re.sub(r"[\s_-]+", " ", name.casefold())):
             found = [j for j, name in enumerate(self.names) if fold(name) == fold(word)]
             if len(found) > 1:
-                raise ValueError(f"{self.source} has several columns named {word!r}; give a position")
+                raise ValueError(
+                    f"{self.source} has several columns named {word!r}; give a position"
+                )
             if found and isinstance(wanted, str):
                 return found[0]
         if word.isdecimal() and 1 <= int(word) <= len(self.names):
             return int(word) - 1
         listed = ", ".join(map(repr, self.names[:30]))
-        raise ValueError(f"{self.source} has no column {word!r}. It has {listed}, or positions 1 to {len(self.names)}")
+        raise ValueError(
+            f"{self.source} has no column {word!r}. It has {listed}, or positions 1 to {len(self.names)}"
+        )
 
     def find_all(self, wanted: Sequence[str | int]) -> list[int]:
         """Several columns. An entry that is no column's name may list several, with commas."""
@@ -73,13 +82,17 @@ class Table:
         if not used:
             raise ValueError(f"{self.source} has no column of numbers")
         if left:
-            self.notes.append(f"Not used, as text or row numbers: {', '.join(map(self.name, left))}.")
+            self.notes.append(
+                f"Not used, as text or row numbers: {', '.join(map(self.name, left))}."
+            )
         return used
 
     def numbers(self, columns: Sequence[int], missing: np.ndarray | bool = False) -> np.ndarray:
         """(rows, columns) floats. A cell may be missing, and is then NaN, only where `missing`."""
         chosen = [self.body[j] for j in columns]
-        decimal = self.decimal or cells.decimal_mark([self.body[j] for j in self.body], self.semicolons)
+        decimal = self.decimal or cells.decimal_mark(
+            [self.body[j] for j in self.body], self.semicolons
+        )
         if not isinstance(decimal, str):
             own = cells.decimal_mark(chosen, self.semicolons)
             if not isinstance(own, str):
@@ -91,7 +104,10 @@ class Table:
         values = np.column_stack([cells.to_numbers(column, decimal) for column in chosen])
         bad = ~np.isfinite(values)
         if np.any(missing):
-            bad &= ~(np.column_stack([cells.is_missing(c) for c in chosen]) & np.reshape(missing, (-1, 1)))
+            bad &= ~(
+                np.column_stack([cells.is_missing(c) for c in chosen])
+                & np.reshape(missing, (-1, 1))
+            )
         if bad.any():
             row, j = np.argwhere(bad)[0]
             raise ValueError(f"{self._cell(columns[j], row)}, where a number is needed")
@@ -111,7 +127,9 @@ class Table:
         return f"{self.source}: row {self.body.index[row]}, column {self.name(column)!r} {what}"
 
 
-def read_table(path: Path, *, header: bool | None = None, decimal: str | None = None, sheet: str | None = None) -> Table:
+def read_table(
+    path: Path, *, header: bool | None = None, decimal: str | None = None, sheet: str | None = None
+) -> Table:
     """The table in a file, without its empty rows and any title above it."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
@@ -124,7 +142,9 @@ def read_table(path: Path, *, header: bool | None = None, decimal: str | None = 
         return Table.of_frame(frame.reset_index(drop=not any(frame.index.names)), path.name)
     if magic in (b"\xd0\xcf\x11\xe0", b"\x1f\x8b\x08\x00", b"\x1f\x8b\x08\x08"):
         raise ValueError(f"{path.name} is compressed or an old .xls file; save it as CSV or xlsx")
-    grid, separator = (_sheet(path, sheet), "") if magic == b"PK\x03\x04" else _delimited(path, decimal)
+    grid, separator = (
+        (_sheet(path, sheet), "") if magic == b"PK\x03\x04" else _delimited(path, decimal)
+    )
     grid.index += 1
     filled = (grid != "").to_numpy(bool)
     comment = grid[0].str.match(r"#(?:$|[^A-Z])|#.* ").to_numpy(bool) & (filled.sum(1) == 1)
@@ -138,7 +158,9 @@ def read_table(path: Path, *, header: bool | None = None, decimal: str | None = 
     names = grid.iloc[0].tolist() if has_header else [str(j + 1) for j in grid.columns]
     if len(grid) <= has_header:
         raise ValueError(f"{path.name} has a header but no rows")
-    notes = [f"Read {path.name} from row {grid.index[0]}; what is above it was taken for a title."] * (start > 0)
+    notes = [
+        f"Read {path.name} from row {grid.index[0]}; what is above it was taken for a title."
+    ] * (start > 0)
     return Table(path.name, names, grid[int(has_header) :], decimal, separator == ";", notes)
 
 
@@ -148,14 +170,29 @@ def _text(column: pandas.Series) -> pandas.Series:
 
 def _sheet(path: Path, sheet: str | None) -> pandas.DataFrame:
     try:
-        sheets = pandas.read_excel(path, sheet_name=None, header=None, dtype=object, engine="openpyxl", keep_default_na=False)
+        sheets = pandas.read_excel(
+            path,
+            sheet_name=None,
+            header=None,
+            dtype=object,
+            engine="openpyxl",
+            keep_default_na=False,
+        )
     except (zipfile.BadZipFile, KeyError, OSError) as error:
         raise ValueError(f"{path.name} cannot be read as an xlsx workbook") from error
-    names = [name for name, grid in sheets.items() if (len(grid) > 1 if sheet is None else name == sheet)]
+    names = [
+        name for name, grid in sheets.items() if (len(grid) > 1 if sheet is None else name == sheet)
+    ]
     if len(names) > 1 and sheet is None:
-        names = [name for name in names if any(map(cells.is_number, map(str, sheets[name].to_numpy().flat)))] or names
+        names = [
+            name
+            for name in names
+            if any(map(cells.is_number, map(str, sheets[name].to_numpy().flat)))
+        ] or names
     if len(names) != 1:
-        raise ValueError(f"{path.name} has the sheets {', '.join(map(repr, sheets))}; pick one with rows by --sheet")
+        raise ValueError(
+            f"{path.name} has the sheets {', '.join(map(repr, sheets))}; pick one with rows by --sheet"
+        )
     return sheets[names[0]].apply(_text)
 
 
@@ -204,9 +241,17 @@ def _find_separator(lines: list[str], decimal: str | None, source: str) -> str:
         width = max(widths, key=lambda w: (widths[w], w))
         if width == 1 or separator == decimal:
             continue
-        if separator == "," and any(all(map(cells.is_number, line.split())) and " " in line.strip() for line in lines[-3:] if ", " not in line):
+        if separator == "," and any(
+            all(map(cells.is_number, line.split())) and " " in line.strip()
+            for line in lines[-3:]
+            if ", " not in line
+        ):
             continue  # numbers with decimal commas, separated by spaces
-        if separator in ", " and all(cells.is_number(line.strip()) for line in lines[len(lines) // 3 + 1 :]) and len(rows[0]) < width:
+        if (
+            separator in ", "
+            and all(cells.is_number(line.strip()) for line in lines[len(lines) // 3 + 1 :])
+            and len(rows[0]) < width
+        ):
             first = next(i for i, row in enumerate(rows) if len(row) == width)
             if cells.is_number(lines[first].strip()):
                 if separator == "," and len(widths) == 1 and decimal is None:
@@ -241,16 +286,26 @@ def _find_start(head: pandas.DataFrame, header: bool | None, source: str) -> tup
     first_data = int((is_data & full).argmax())
     lead = np.flatnonzero(full[:first_data] & words[:first_data, numeric].any(1))
     if not len(lead):
-        counting = text[start, used].tolist() == list(map(str, range(used.sum()))) and used.sum() > 1
-        if header or (header is None and counting and any("." in cell for cell in text[later].flat)):
+        counting = (
+            text[start, used].tolist() == list(map(str, range(used.sum()))) and used.sum() > 1
+        )
+        if header or (
+            header is None and counting and any("." in cell for cell in text[later].flat)
+        ):
             return start, True
         return int((~words[:, numeric].any(1) & ~(words.any(1) & ~full & ~is_data)).argmax()), False
     # Of several rows of text, those before an empty row, or that read like prose, are a title.
     rows = head.index.to_numpy()
     for candidate in lead:
         prose = " " in text[candidate, corner] or text[candidate, corner].startswith("#")
-        titled = prose and (used.sum() == 1 or words[candidate].sum() != words[lead[-1]].sum() or text[candidate, corner].startswith("#"))
-        if candidate == lead[-1] or not (titled or (np.diff(rows[candidate : lead[-1] + 1]) > 1).any()):
+        titled = prose and (
+            used.sum() == 1
+            or words[candidate].sum() != words[lead[-1]].sum()
+            or text[candidate, corner].startswith("#")
+        )
+        if candidate == lead[-1] or not (
+            titled or (np.diff(rows[candidate : lead[-1] + 1]) > 1).any()
+        ):
             break
     if header is None and number[candidate, numeric].any():
         raise ValueError(

@@ -35,7 +35,9 @@ class UrnRun:
         if isinstance(self.settings.concentration, dict):
             raise ValueError("config key 'concentration' must hold numbers in an urn experiment")
         if any(isinstance(value, dict) for value in spec.values()):
-            self.base: Any = HierarchicalBase(lambda: build.distribution(spec, "base."), parameters=self.settings.base_parameters)
+            self.base: Any = HierarchicalBase(
+                lambda: build.distribution(spec, "base."), parameters=self.settings.base_parameters
+            )
             example = self.base.example()
         else:
             self.base = example = build.distribution(spec, "base.")
@@ -49,18 +51,27 @@ class UrnRun:
     def memory(self) -> tuple[int, int]:
         """About how many bytes are needed for what is kept, and for work."""
         own, each = self.settings, 4 * self.width * self.settings.num_draws
-        working = 0 if self._counts_only else 4 * max(each, 4 * self.width * min(_DRAWS_AT_ONCE, own.num_urns * own.num_draws))
+        working = (
+            0
+            if self._counts_only
+            else 4 * max(each, 4 * self.width * min(_DRAWS_AT_ONCE, own.num_urns * own.num_draws))
+        )
         return len(own.concentration) * 3 * (self.kept * each + 8 * own.num_urns), working
 
     def check_memory(self) -> None:
         """Refuse a run that cannot fit."""
         if (need := sum(self.memory())) > 0.8 * device.host_memory_bytes():
-            raise ValueError(f"these urns need about {need / 1e9:,.1f} GB of memory; lower keep_urns or num_urns")
+            raise ValueError(
+                f"these urns need about {need / 1e9:,.1f} GB of memory; lower keep_urns or num_urns"
+            )
 
     def result(self) -> xarray.DataTree:
         """Simulate, and label the arrays."""
         own = self.settings
-        each = [self._simulate(alpha) for alpha in checks.grid("concentration", own.concentration).tolist()]
+        each = [
+            self._simulate(alpha)
+            for alpha in checks.grid("concentration", own.concentration).tolist()
+        ]
         variables = {}
         for name in each[0]:
             values = np.stack([arrays[name] for arrays in each])
@@ -70,10 +81,14 @@ class UrnRun:
         groups = {"urns": xarray.Dataset(variables, {"concentration": own.concentration})}
         distinct = 0
         if self.observed is not None:
-            groups["observed_data"] = xarray.Dataset({"observed": (("row", "column")[: self.observed.ndim], self.observed)})
+            groups["observed_data"] = xarray.Dataset(
+                {"observed": (("row", "column")[: self.observed.ndim], self.observed)}
+            )
             distinct = len(np.unique(self.observed, axis=0))
         seen = 0 if self.observed is None else len(self.observed)
-        attrs = files.header("urn", num_draws=own.num_draws, discount=own.discount, observed=[seen, distinct])
+        attrs = files.header(
+            "urn", num_draws=own.num_draws, discount=own.discount, observed=[seen, distinct]
+        )
         return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attrs), **groups})
 
     @property
@@ -82,16 +97,29 @@ class UrnRun:
 
     def _simulate(self, alpha: float) -> dict[str, np.ndarray]:
         own, parts = self.settings, []
-        cost = expected_num_clusters(alpha, own.num_draws, discount=own.discount) if self._counts_only else own.num_draws
+        cost = (
+            expected_num_clusters(alpha, own.num_draws, discount=own.discount)
+            if self._counts_only
+            else own.num_draws
+        )
         size = int(max(_DRAWS_AT_ONCE // cost, 1))
         for start in range(0, own.num_urns, size):
-            key = jax.random.key(generator(self.seed, "urns", alpha, own.num_draws, start).integers(2**31))
-            sizes: dict[str, Any] = {"num_draws": own.num_draws, "num_urns": min(size, own.num_urns - start), "discount": own.discount}
+            key = jax.random.key(
+                generator(self.seed, "urns", alpha, own.num_draws, start).integers(2**31)
+            )
+            sizes: dict[str, Any] = {
+                "num_draws": own.num_draws,
+                "num_urns": min(size, own.num_urns - start),
+                "discount": own.discount,
+            }
             if self._counts_only:
                 parts.append({"num_clusters": cluster_sizes(key, alpha, **sizes).num_clusters})
                 continue
             urns = simulate_urns(key, alpha, self.base, observed=self.observed, **sizes)
-            kept = {name: np.array(getattr(urns, name)[: max(self.kept - start, 0)]) for name in ("values", "labels")}
+            kept = {
+                name: np.array(getattr(urns, name)[: max(self.kept - start, 0)])
+                for name in ("values", "labels")
+            }
             parts.append({"num_clusters": urns.num_clusters, **kept, **urns.base_parameters})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

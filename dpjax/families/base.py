@@ -132,7 +132,9 @@ def to_json(family: Family) -> dict[str, Any]:
 def from_json(stored: dict[str, Any]) -> Family:
     """The inverse of `to_json`. Nothing is imported: the class must be defined already."""
     if stored["name"] not in Family.known:
-        raise ValueError(f"this result uses the family {stored['name']!r}; define it before loading")
+        raise ValueError(
+            f"this result uses the family {stored['name']!r}; define it before loading"
+        )
     cls = Family.known[stored["name"]]
     fixed = {f.name for f in dataclasses.fields(cls) if f.metadata.get("static")}
 

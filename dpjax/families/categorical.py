@@ -97,9 +97,15 @@ class Categorical(Family):
         return np.stack([(s[:-1] < s[-1] * rng.random(s.shape[1])).sum(0) for s in sums])
 
     def decode(self, data: np.ndarray) -> np.ndarray:
-        columns = [np.array(c, object)[data[:, j].astype(int)] for j, c in enumerate(self.categories)]
+        columns = [
+            np.array(c, object)[data[:, j].astype(int)] for j, c in enumerate(self.categories)
+        ]
         cells = np.stack(columns, 1)
-        return cells if any(isinstance(v, str) for c in self.categories for v in c) else cells.astype(float)
+        return (
+            cells
+            if any(isinstance(v, str) for c in self.categories for v in c)
+            else cells.astype(float)
+        )
 
     def _find_categories(self, cells: np.ndarray) -> Any:
         found = [{_plain(cell) for cell in column} - {None} for column in cells.T.tolist()]

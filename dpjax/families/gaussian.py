@@ -72,7 +72,9 @@ class Gaussian(Family):
         d, n = len(self.mean), stats[0]
         prior = Factor(self._prior_moments()).pivots
         posterior = self._factor(stats).pivots
-        log_det_change = add_up(jnp.log(p / q) for p, q in zip(posterior[1:], prior[1:], strict=True))
+        log_det_change = add_up(
+            jnp.log(p / q) for p, q in zip(posterior[1:], prior[1:], strict=True)
+        )
         log_det = add_up(jnp.log(q) for q in prior[1:]) + log_det_change
         halves = (self.df - lead(np.arange(d), stats)) / 2
         return (
@@ -90,7 +92,9 @@ class Gaussian(Family):
         # Γ((df + 1) / 2)² / Γ((df + 1 − d) / 2)², as one factor of moderate size for each column.
         gammas = [(df - 1) / 2 - j // 2 for j in range(d - d % 2)]
         gammas += [half_step_ratio_squared((df + 1 - d) / 2)] * (d % 2)
-        height = [g * (shrink / math.pi) / p for g, p in zip(gammas, factor.pivots[1:], strict=True)]
+        height = [
+            g * (shrink / math.pi) / p for g, p in zip(gammas, factor.pivots[1:], strict=True)
+        ]
         return (log_product(height) - (df + 1) * jnp.log(1 + distance)) / 2
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
@@ -104,7 +108,9 @@ class Gaussian(Family):
     def marginal(self, column: int) -> Family:
         own, df = [column], self.df - len(self.mean) + 1
         scale, resolution = self.scale[np.ix_(own, own)], self.resolution[own]
-        return dataclasses.replace(self, mean=self.mean[own], df=df, scale=scale, resolution=resolution)
+        return dataclasses.replace(
+            self, mean=self.mean[own], df=df, scale=scale, resolution=resolution
+        )
 
     def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
         root, mean = _root_and_mean(parameters)

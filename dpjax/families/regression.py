@@ -123,4 +123,6 @@ class LinearRegression(Family):
     def _covariate_rows(self) -> np.ndarray:
         """Where 1, x and x² lie among the statistics."""
         index = range(1, len(self.resolution))
-        return np.array([0, *(packed_index(j, 0) for j in index), *(packed_index(j, j) for j in index)])
+        return np.array(
+            [0, *(packed_index(j, 0) for j in index), *(packed_index(j, j) for j in index)]
+        )

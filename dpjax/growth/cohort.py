@@ -11,6 +11,7 @@ from dpjax.core.device import round_up
 
 MOST_VISITS = 20_000_000
 MOST_COVARIATES = 30
+_WIDTHS = range(4, 36, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,15 +60,21 @@ def read_cohort(subject: Any, time: Any, value: Any, covariates: Any = None) -> 
         cells, names = checks.as_table(column, name)
         if cells.dtype.kind in "mM":
             raise ValueError(f"{name} must be numbers, such as age in days; got {cells.dtype}")
-        cells = np.where(measured[:, None], cells if cells.dtype.kind != "U" else cells.astype(object), 0)
-        return checks.numeric(cells, names or (name,) * (cells.shape[1] == 1), name)[measured], names
+        cells = np.where(
+            measured[:, None], cells if cells.dtype.kind != "U" else cells.astype(object), 0
+        )
+        return checks.numeric(cells, names or (name,) * (cells.shape[1] == 1), name)[
+            measured
+        ], names
 
     times, values = numbers(time, "time")[0][:, 0], numbers(value, "value")[0][:, 0]
     design, names = np.zeros((len(times), 0)), None
     if covariates is not None:
         design, names = numbers(covariates, "covariates")
         checks.count("the number of covariates", design.shape[1], 1, MOST_COVARIATES)
-    ids = pandas.Series(list(subject) if isinstance(subject, (list, tuple)) else np.asarray(subject))
+    ids = pandas.Series(
+        list(subject) if isinstance(subject, (list, tuple)) else np.asarray(subject)
+    )
     if len(unnamed := np.flatnonzero(ids.isna() & measured)):
         raise ValueError(f"subject is missing at row {unnamed[0]} (rows count from 0)")
     known = ids.dropna().infer_objects()
@@ -107,9 +114,11 @@ def lay_out(cohort: Cohort) -> Layout:
     def cost(width: int) -> float:  # a later column costs about as much again as 40 visits
         return n * width + ((counts - 1) // width).sum() * (width + 40)
 
-    width = min(range(4, 36, 4), key=cost)
+    width = min(_WIDTHS, key=cost)
     later = (counts - 1) // width
-    turn, row = np.divmod(np.arange(len(cohort.index)) - (np.cumsum(counts) - counts)[cohort.index], width)
+    turn, row = np.divmod(
+        np.arange(len(cohort.index)) - (np.cumsum(counts) - counts)[cohort.index], width
+    )
     column = np.where(turn, n + (np.cumsum(later) - later)[cohort.index] + turn - 1, cohort.index)
     owners = np.repeat(np.arange(n, dtype=np.int32), later)
     if len(owners):

@@ -11,17 +11,15 @@ from dpjax.core.band import Band
 from dpjax.core.curves import curve, segments
 from dpjax.core.device import cast
 from dpjax.families import base, host
-from dpjax.growth.forecast import Candidates, Classes, new_subject
 from dpjax.growth.cohort import Cohort
+from dpjax.growth.forecast import Candidates, Classes, new_subject
 from dpjax.growth.prior import GrowthPrior, Units
 from dpjax.partitions import uncertainty
-from dpjax.partitions.losses import expected_loss
 from dpjax.results.fit import Fit
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_CHANCE_PEAR = 0.1
 _COHORT_ARRAYS = {
     "subjects": ("subject",),
     "index": ("visit",),
@@ -63,7 +61,7 @@ class GrowthFit(Fit):
         """The PEAR partition, or the one under `loss`. Group 0 is the largest.
 
         PEAR scores one group as 0, so it cannot choose it. The default is therefore one group when
-        the best PEAR is below 0.1, near chance, or below the posterior probability of one cluster.
+        that is the estimate under "vi" and two subjects more likely share a class than not.
         """
         estimate = super().partition(loss=loss)
         return estimate * 0 if loss is None and self._one_group else estimate
@@ -89,19 +87,30 @@ class GrowthFit(Fit):
 
     def position(self, subject: Any) -> int:
         """Where an id is in `subjects`."""
-        found = np.flatnonzero(self.subjects == (str(subject) if self.subjects.dtype.kind == "U" else subject))
+        found = np.flatnonzero(
+            self.subjects == (str(subject) if self.subjects.dtype.kind == "U" else subject)
+        )
         if not len(found):
             raise ValueError(f"there is no subject {subject!r} in this fit")
         return int(found[0])
 
-    def curve(self, subject: Any, times: Any, *, covariates: Any = None, level: float = 0.95) -> Band:
+    def curve(
+        self, subject: Any, times: Any, *, covariates: Any = None, level: float = 0.95
+    ) -> Band:
         """One subject's fitted curve, without noise. Covariates default to the subject's means."""
         i, start = self.position(subject), self.time_range[0]
         if covariates is None:
             covariates = self.cohort.means(self.cohort.covariates)[i]
         times = np.atleast_1d(checks.finite("times", times))
-        own = self.spread("intercepts")[:, i], self.spread("slopes")[:, i].T, self.knot_draws[:, i].T - start
-        return Band.of((curve(times[:, None] - start, *own) + self._fixed_part(covariates, len(times))).T, level)
+        own = (
+            self.spread("intercepts")[:, i],
+            self.spread("slopes")[:, i].T,
+            self.knot_draws[:, i].T - start,
+        )
+        return Band.of(
+            (curve(times[:, None] - start, *own) + self._fixed_part(covariates, len(times))).T,
+            level,
+        )
 
     def group_velocities(self, *, level: float = 0.95, loss: str | None = None) -> Band:
         """Each group's mean velocity in each segment, (groups, segments)."""
@@ -110,7 +119,9 @@ class GrowthFit(Fit):
     def group_curves(self, times: Any, *, level: float = 0.95, loss: str | None = None) -> Band:
         """Each group's mean curve, (groups, times): over its members' knots, at mean covariates."""
         times, start = np.atleast_1d(checks.finite("times", times)), self.time_range[0]
-        level_at_start = self.spread("intercept_mean") + self._fixed_part(self.cohort.covariates.mean(0), 1)[0]
+        level_at_start = (
+            self.spread("intercept_mean") + self._fixed_part(self.cohort.covariates.mean(0), 1)[0]
+        )
         bands = []
         for draws, members, slopes in self._group_draws(loss):
             curves = []
@@ -125,14 +136,28 @@ class GrowthFit(Fit):
         """Each group's size, and its mean velocities with credible intervals."""
         import pandas
 
-        band, sizes = self.group_velocities(level=level, loss=loss), np.bincount(self.partition(loss=loss))
-        rows = [(g, sizes[g], k, *(part[g, k] for part in band)) for g, k in np.ndindex(band.mean.shape)]
-        return pandas.DataFrame(rows, columns=["group", "size", "segment", "velocity", "lower", "upper"])
+        band, sizes = (
+            self.group_velocities(level=level, loss=loss),
+            np.bincount(self.partition(loss=loss)),
+        )
+        rows = [
+            (g, sizes[g], k, *(part[g, k] for part in band)) for g, k in np.ndindex(band.mean.shape)
+        ]
+        return pandas.DataFrame(
+            rows, columns=["group", "size", "segment", "velocity", "lower", "upper"]
+        )
 
-    def predict_proba(self, time: Any, value: Any, *, covariates: Any = None, loss: str | None = None) -> np.ndarray:
+    def predict_proba(
+        self, time: Any, value: Any, *, covariates: Any = None, loss: str | None = None
+    ) -> np.ndarray:
         """For a new subject's visits, the probability of each group, given that it is in one."""
-        found, groups = self._new_subject(time, value, covariates, False), self._matches(self._num_draws, loss)
-        return np.bincount(groups[found.classes], found.weights, self.partition(loss=loss).max() + 1)
+        found, groups = (
+            self._new_subject(time, value, covariates, False),
+            self._matches(self._num_draws, loss),
+        )
+        return np.bincount(
+            groups[found.classes], found.weights, self.partition(loss=loss).max() + 1
+        )
 
     def forecast(
         self,
@@ -149,21 +174,32 @@ class GrowthFit(Fit):
 
         `future_covariates` default to those of the last visit given.
         """
-        found, units, rng = self._new_subject(time, value, covariates, True), self._units, np.random.default_rng(0)
+        found, units, rng = (
+            self._new_subject(time, value, covariates, True),
+            self._units,
+            np.random.default_rng(0),
+        )
         times = np.atleast_1d(checks.finite("times", times))
         pick = np.searchsorted(found.weights.cumsum()[:-1], (np.arange(4_000) + 0.5) / 4_000)
         draw, theta = self._classes(True)[1][found.classes[pick]], found.coefficients[:, pick]
         curves = curve(units.time(times)[:, None], theta[0], theta[1:], found.knots[:, pick])
         if future_covariates is None:
             future_covariates = self._design(covariates, np.size(time))[-1]
-        curves = units.centre + units.scale * curves + self._fixed_part(future_covariates, len(times))[:, draw]
-        errors = noise * np.sqrt(self.spread("noise_variance")[draw]) * rng.standard_normal(curves.shape)
+        curves = (
+            units.centre
+            + units.scale * curves
+            + self._fixed_part(future_covariates, len(times))[:, draw]
+        )
+        errors = (
+            noise * np.sqrt(self.spread("noise_variance")[draw]) * rng.standard_normal(curves.shape)
+        )
         return Band.of((curves + errors).T, level)._replace(mean=curves.mean(1))
 
     @functools.cached_property
     def _one_group(self) -> bool:
-        pear = 1 - expected_loss(self.label_draws, super().partition(loss="pear"), loss="pear")
-        return bool(pear < max(_CHANCE_PEAR, np.mean(self.samples["num_clusters"] == 1)))
+        sizes = (np.bincount(labels) / len(labels) for labels in self.label_draws)
+        together = np.mean([shares @ shares for shares in sizes])
+        return bool(together > 0.5 and not super().partition(loss="vi").any())
 
     @functools.cached_property
     def _units(self) -> Units:
@@ -198,7 +234,9 @@ class GrowthFit(Fit):
             stats = self._slope_statistics(members.astype(int))[:, first[draws]]
             drawn = host.draw(self._family, stats, rng)[0]
             size = len(self._family.mean)
-            units = base.Standardized(self._family, stats, np.zeros(size), np.full(size, self._units.velocity))
+            units = base.Standardized(
+                self._family, stats, np.zeros(size), np.full(size, self._units.velocity)
+            )
             out.append((draws, members[draws], self._family.describe(drawn, units)["mean"]))
         return out
 
@@ -206,12 +244,21 @@ class GrowthFit(Fit):
         """The classes of the draws, optionally with an empty one for each, and the draw of each."""
         labels, units = self.label_draws[: self._num_draws], self._units
         stats, counts = self._slope_statistics(labels), labels.max(1) + 1
-        draw, alpha = np.repeat(np.arange(len(labels)), counts), self.spread("concentration", len(labels))
+        draw, alpha = (
+            np.repeat(np.arange(len(labels)), counts),
+            self.spread("concentration", len(labels)),
+        )
         weights = stats[0] - self.discount
         if with_new:
-            stats, draw = np.pad(stats, ((0, 0), (0, len(labels)))), np.append(draw, np.arange(len(labels)))
+            stats, draw = (
+                np.pad(stats, ((0, 0), (0, len(labels)))),
+                np.append(draw, np.arange(len(labels))),
+            )
             weights = np.append(weights, alpha + self.discount * counts)
-        variances = (self.spread(name)[draw] / units.scale**2 for name in ("intercept_variance", "noise_variance"))
+        variances = (
+            self.spread(name)[draw] / units.scale**2
+            for name in ("intercept_variance", "noise_variance")
+        )
         mean = units.value(self.spread("intercept_mean")[draw])
         return Classes(stats, weights / (alpha[draw] + labels.shape[1]), mean, *variances), draw
 
@@ -219,7 +266,9 @@ class GrowthFit(Fit):
         time = np.atleast_1d(checks.finite("time", time))
         value = np.atleast_1d(np.asarray(value, float))
         if time.shape != value.shape or time.ndim != 1:
-            raise ValueError(f"time and value must have equal lengths, got {time.shape} and {value.shape}")
+            raise ValueError(
+                f"time and value must have equal lengths, got {time.shape} and {value.shape}"
+            )
         seen, units = ~np.isnan(value), self._units
         classes, draw = self._classes(with_new)
         fixed = self._fixed_part(covariates, len(time))[seen][:, draw]
@@ -235,8 +284,12 @@ class GrowthFit(Fit):
             covariates = covariates[list(names)]
         design = checks.finite("covariates", () if covariates is None else covariates)
         if design.size not in (len(names), rows * len(names)):
-            raise ValueError(f"covariates must have shape ({len(names)},) or ({rows}, {len(names)})")
-        return np.broadcast_to(design.reshape(-1, len(names)) if names else design, (rows, len(names)))
+            raise ValueError(
+                f"covariates must have shape ({len(names)},) or ({rows}, {len(names)})"
+            )
+        return np.broadcast_to(
+            design.reshape(-1, len(names)) if names else design, (rows, len(names))
+        )
 
     def _fixed_part(self, covariates: Any, rows: int) -> np.ndarray:
         """(rows, draw): the covariates' effect."""
@@ -245,16 +298,23 @@ class GrowthFit(Fit):
         return design @ np.reshape(effects, (len(effects), len(self.label_draws)))
 
     def _subject(self) -> str:
-        kind, count = "random" if self.fixed_knots is None else "fixed", self.samples["slopes"].shape[-1] - 1
+        kind, count = (
+            "random" if self.fixed_knots is None else "fixed",
+            self.samples["slopes"].shape[-1] - 1,
+        )
         return f"{len(self.subjects):,} subjects with {len(self.cohort.time):,} visits; {count} {kind} knot{'s' * (count != 1)}"
 
     def _remarks(self) -> list[str]:
         cohort = self.cohort
-        remarks = [f"effect_{j} is the effect of {name}." for j, name in enumerate(cohort.covariate_names)]
+        remarks = [
+            f"effect_{j} is the effect of {name}." for j, name in enumerate(cohort.covariate_names)
+        ]
         if cohort.num_missing:
             remarks.append(f"Rows left out for a missing measurement: {cohort.num_missing:,}.")
         if cohort.num_unmeasured:
-            remarks.append(f"Subjects left out for having no measurement: {cohort.num_unmeasured:,}.")
+            remarks.append(
+                f"Subjects left out for having no measurement: {cohort.num_unmeasured:,}."
+            )
         return remarks
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -263,7 +323,11 @@ class GrowthFit(Fit):
             del data["covariates"]
         prior = {name: np.asarray(value).tolist() for name, value in vars(self.prior).items()}
         model = {
-            "cohort": {f.name: getattr(self.cohort, f.name) for f in dataclasses.fields(Cohort) if f.name not in _COHORT_ARRAYS},
+            "cohort": {
+                f.name: getattr(self.cohort, f.name)
+                for f in dataclasses.fields(Cohort)
+                if f.name not in _COHORT_ARRAYS
+            },
             "prior": prior | {"slopes": base.to_json(self.prior.slopes)},
             "time_range": self.time_range,
             "fixed_knots": None if self.fixed_knots is None else self.fixed_knots.tolist(),
@@ -277,7 +341,10 @@ class GrowthFit(Fit):
         if data["subjects"].dtype.kind not in "iuf":
             fields["subjects"] = np.array(data["subjects"].tolist(), str)
         prior, knots = model["prior"], model["fixed_knots"]
-        prior |= {"slopes": base.from_json(prior["slopes"]), "effect_sd": np.array(prior["effect_sd"])}
+        prior |= {
+            "slopes": base.from_json(prior["slopes"]),
+            "effect_sd": np.array(prior["effect_sd"]),
+        }
         return {
             "cohort": Cohort(**fields),
             "prior": GrowthPrior(**prior),

@@ -36,7 +36,14 @@ class Candidates(NamedTuple):
 
 @host.compiled
 def _condition(
-    family: Gaussian, time: Array, present: Array, value: Array, natural: Array, scalars: Array, knots: Array, noise: Array
+    family: Gaussian,
+    time: Array,
+    present: Array,
+    value: Array,
+    natural: Array,
+    scalars: Array,
+    knots: Array,
+    noise: Array,
 ) -> tuple[Array, Array]:
     mean, spread, error = scalars
     data = subjects.data_form(time[:, None], value, present[:, None], knots) / error
@@ -65,7 +72,9 @@ def new_subject(
         own = piece.astype(int)
         shared = (array[:, index[own]] for array in (values, natural, scalars))
         parts.append(_condition(family, *visits, *shared, knots[:, own], noise[:, own]))
-    evidence, coefficients = (np.concatenate(p, -1)[..., : len(index)] for p in zip(*parts, strict=True))
+    evidence, coefficients = (
+        np.concatenate(p, -1)[..., : len(index)] for p in zip(*parts, strict=True)
+    )
     log_weights += evidence - (np.log(scalars[1]) + len(time) * np.log(scalars[2]))[index] / 2
     weights = np.exp(log_weights - log_weights.max())
     return Candidates(weights / weights.sum(), index, knots, coefficients)

@@ -70,14 +70,20 @@ class GrowthKernel(Kernel):
     random_knots: bool = True
     period: ClassVar[int] = 16
 
-    def step(self, stream: Stream, model: GrowthModel, state: GrowthState) -> tuple[GrowthState, Info]:
+    def step(
+        self, stream: Stream, model: GrowthModel, state: GrowthState
+    ) -> tuple[GrowthState, Info]:
         fused = one_kernel(self._sweep, len(state.labels) <= _MOST_FUSED_SUBJECTS)
         return _each_lane(fused, stream, model, state)
 
-    def jump(self, stream: Stream, model: GrowthModel, state: GrowthState) -> tuple[GrowthState, Array]:
+    def jump(
+        self, stream: Stream, model: GrowthModel, state: GrowthState
+    ) -> tuple[GrowthState, Array]:
         return _each_lane(self._split_or_merge, stream, model, state)
 
-    def _sweep(self, words: Array, model: GrowthModel, state: GrowthState) -> tuple[GrowthState, Info]:
+    def _sweep(
+        self, words: Array, model: GrowthModel, state: GrowthState
+    ) -> tuple[GrowthState, Info]:
         stream, dtype = Stream(words[:, None], model.time.dtype), model.time.dtype
         mixture, partition = _as_mixture(model, state)
         draw = {name: value[..., 0] for name, value in partition_draw(partition).items()}
@@ -91,13 +97,19 @@ class GrowthKernel(Kernel):
         stats = assign.sum_statistics(mixture, partition.labels, self.capacity)
         partition = refresh_concentration(stream, mixture, partition)
         natural, atoms = draw_components(stream, mixture, partition, stats)
-        state = self._update_subjects(stream, model, state, natural[..., 0].astype(dtype), atoms.top)
+        state = self._update_subjects(
+            stream, model, state, natural[..., 0].astype(dtype), atoms.top
+        )
         state = _update_population(stream, model, state)
         labels, count = _close_gaps(state.labels, self.capacity)
         alpha = partition.concentration[0]
-        return state._replace(labels=labels, num_clusters=count, concentration=alpha), Info(draw, atoms.overflow[0])
+        return state._replace(labels=labels, num_clusters=count, concentration=alpha), Info(
+            draw, atoms.overflow[0]
+        )
 
-    def _update_subjects(self, stream: Stream, model: GrowthModel, state: GrowthState, natural: Array, top: Array) -> GrowthState:
+    def _update_subjects(
+        self, stream: Stream, model: GrowthModel, state: GrowthState, natural: Array, top: Array
+    ) -> GrowthState:
         n, dtype = len(state.labels), natural.dtype
         heavy, value = natural[:, 0] > OFF / 2, model.value - _fixed_part(model, state.effects)
         forms = subjects.prior_form(natural.T, state.effects[0], state.intercept_variance)
@@ -126,13 +138,21 @@ class GrowthKernel(Kernel):
         theta = stored(subjects.draw_coefficients(stored(data + forms[:, labels]), noise))
         return state._replace(labels=labels, intercepts=theta[0], slopes=theta[1:], knots=knots)
 
-    def _split_or_merge(self, words: Array, model: GrowthModel, state: GrowthState) -> tuple[GrowthState, Array]:
+    def _split_or_merge(
+        self, words: Array, model: GrowthModel, state: GrowthState
+    ) -> tuple[GrowthState, Array]:
         n = len(state.labels)
         block = min(round_up(n / 16, 32), assign.block_size(n, 64))
-        labels = split_merge(Stream(words[:, None]), *_as_mixture(model, state), block=max(block, min(n, 2))).labels
-        tidy = one_kernel(lambda labels: _close_gaps(jnp.minimum(labels, self.capacity - 1), self.capacity))
+        labels = split_merge(
+            Stream(words[:, None]), *_as_mixture(model, state), block=max(block, min(n, 2))
+        ).labels
+        tidy = one_kernel(
+            lambda labels: _close_gaps(jnp.minimum(labels, self.capacity - 1), self.capacity)
+        )
         labels, count = tidy(labels[:, 0])
-        return state._replace(labels=labels, num_clusters=count), state.num_clusters >= self.capacity
+        return state._replace(
+            labels=labels, num_clusters=count
+        ), state.num_clusters >= self.capacity
 
 
 def _each_lane(function: Any, stream: Stream, model: GrowthModel, state: GrowthState) -> Any:
@@ -142,12 +162,18 @@ def _each_lane(function: Any, stream: Stream, model: GrowthModel, state: GrowthS
 
 def _as_mixture(model: GrowthModel, state: GrowthState) -> tuple[Model, State]:
     """Given the slopes, the classes are a Gaussian mixture of them."""
-    mixture = Model(state.slopes[..., None], model.family, model.discount, model.concentration_prior)
-    return mixture, State(state.labels[:, None], state.num_clusters[None], state.concentration[None])
+    mixture = Model(
+        state.slopes[..., None], model.family, model.discount, model.concentration_prior
+    )
+    return mixture, State(
+        state.labels[:, None], state.num_clusters[None], state.concentration[None]
+    )
 
 
 def _close_gaps(labels: Array, capacity: int) -> tuple[Array, Array]:
-    labels, count, _ = assign.renumber(labels[:, None], assign.count_labels(labels[:, None], capacity))
+    labels, count, _ = assign.renumber(
+        labels[:, None], assign.count_labels(labels[:, None], capacity)
+    )
     return labels[:, 0], count[0]
 
 
@@ -155,11 +181,15 @@ def _fixed_part(model: GrowthModel, effects: Array) -> Any:
     """The covariates' effect at each visit."""
     if model.covariates is None:
         return 0.0
-    between = subjects.by_column(add_up(lead(effects[1:], model.design_means) * model.design_means[1:]), model.owners)
+    between = subjects.by_column(
+        add_up(lead(effects[1:], model.design_means) * model.design_means[1:]), model.owners
+    )
     return add_up(lead(effects[1:], model.covariates) * model.covariates) + between * model.present
 
 
-def _update_knots(stream: Stream, knots: Array, data_form: Any, prior_form: Array) -> tuple[Array, Array]:
+def _update_knots(
+    stream: Stream, knots: Array, data_form: Any, prior_form: Array
+) -> tuple[Array, Array]:
     """Metropolis steps that wrap round each knot's interval, each knot at a random step size."""
     count, n = knots.shape
     stream, interval = stream.split(), lead(np.arange(count), knots)
@@ -169,11 +199,16 @@ def _update_knots(stream: Stream, knots: Array, data_form: Any, prior_form: Arra
         rng = stream.fold(trip)
         u = 2 * rng.uniform((count, n, 1))[..., 0] - 1
         place = knots * count - interval + u * jnp.abs(u) / 2
-        proposal = stored(jnp.where(trip == 0, knots, (interval + place - jnp.floor(place)) / count))
+        proposal = stored(
+            jnp.where(trip == 0, knots, (interval + place - jnp.floor(place)) / count)
+        )
         form = stored(data_form(proposal))
         density = subjects.log_evidence(form + prior_form) + log_product(gaps(proposal))
         accept = stored((trip == 0) | (jnp.log(rng.uniform((n, 1))[:, 0]) < density - current))
-        return tuple(jnp.where(accept, new, old) for new, old in zip((proposal, form, density), carry, strict=True))  # type: ignore[return-value]
+        return tuple(
+            jnp.where(accept, new, old)
+            for new, old in zip((proposal, form, density), carry, strict=True)
+        )  # type: ignore[return-value]
 
     start = (knots, jnp.zeros_like(prior_form), jnp.zeros_like(knots[0]))
     return lax.fori_loop(0, _KNOT_STEPS + 1, step, start)[:2]  # trip 0 only evaluates the start
@@ -182,7 +217,9 @@ def _update_knots(stream: Stream, knots: Array, data_form: Any, prior_form: Arra
 def _update_population(stream: Stream, model: GrowthModel, state: GrowthState) -> GrowthState:
     n, noise, owners = len(state.labels), state.noise_variance, model.owners
     knots = subjects.by_column(state.knots, owners) if state.knots.shape[1] == n else state.knots
-    residual = stored(model.value - curve(model.time, 0.0, subjects.by_column(state.slopes, owners), knots))
+    residual = stored(
+        model.value - curve(model.time, 0.0, subjects.by_column(state.slopes, owners), knots)
+    )
     means = stored(subjects.by_subject(add_up(list(residual))[None], owners)[0] / model.counts)
 
     # μ and the effects, by generalised least squares.
@@ -195,20 +232,32 @@ def _update_population(stream: Stream, model: GrowthModel, state: GrowthState) -
     effects = jnp.stack(Factor(precision).solve(list(shift), stream.normal((len(shift), 1))[:, 0]))
     offsets = stored(means - add_up(lead(effects, model.design_means) * model.design_means))
 
-    spread = _update_spread(stream, state.intercept_variance, offsets, noise / model.counts, model.intercept_scale)
+    spread = _update_spread(
+        stream, state.intercept_variance, offsets, noise / model.counts, model.intercept_scale
+    )
     shrunk = 1 / (1 / spread + model.counts / noise)
-    deviations = shrunk * offsets * model.counts / noise + jnp.sqrt(shrunk) * stream.normal((n, 1))[:, 0]
+    deviations = (
+        shrunk * offsets * model.counts / noise + jnp.sqrt(shrunk) * stream.normal((n, 1))[:, 0]
+    )
     intercepts = stored(effects[0] + deviations)
 
     # A half-Cauchy σ is inverse-gamma in σ², given an exponential auxiliary rate.
-    errors = residual - _fixed_part(model, effects) - subjects.by_column(intercepts, owners) * model.present
+    errors = (
+        residual
+        - _fixed_part(model, effects)
+        - subjects.by_column(intercepts, owners) * model.present
+    )
     rate = -jnp.log(stream.uniform((1,))[0]) / (1 / noise + model.noise_scale**-2)
     gamma = jnp.exp(stream.log_gamma((model.counts.sum()[None] + 1) / 2)[0])
     noise = (rate + add_up(list(errors * errors)).sum() / 2) / gamma
-    return state._replace(intercepts=intercepts, effects=effects, intercept_variance=spread, noise_variance=noise)
+    return state._replace(
+        intercepts=intercepts, effects=effects, intercept_variance=spread, noise_variance=noise
+    )
 
 
-def _update_spread(stream: Stream, variance: Array, offsets: Array, errors: Array, scale: Array) -> Array:
+def _update_spread(
+    stream: Stream, variance: Array, offsets: Array, errors: Array, scale: Array
+) -> Array:
     """Metropolis steps on log τ², for offsets ~ N(0, τ² + errors): steps from wide to narrow."""
     stream, narrow = stream.split(), min(4 / len(offsets) ** 0.5, 2.0)
 

@@ -34,7 +34,9 @@ class GrowthPrior:
         """The paper's prior, which is meant for z-scores over a first year measured in years."""
         size = num_knots + 1
         slopes = Gaussian(mean=np.zeros(size), kappa=0.001, df=size + 1, scale=np.eye(size))
-        return cls(intercept_mean=0, intercept_sd=5, intercept_scale=5, noise_scale=5, slopes=slopes)
+        return cls(
+            intercept_mean=0, intercept_sd=5, intercept_scale=5, noise_scale=5, slopes=slopes
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +96,9 @@ def choose_range(cohort: Cohort, time_range: Any, paper: bool) -> tuple[float, f
     return float(ends[0]), float(ends[1])
 
 
-def choose_knots(knots: Any, num_knots: int | None, time_range: tuple[float, float]) -> tuple[np.ndarray, bool]:
+def choose_knots(
+    knots: Any, num_knots: int | None, time_range: tuple[float, float]
+) -> tuple[np.ndarray, bool]:
     """The fixed knots, or the middles of the random ones' intervals, and whether they are random."""
     start, end = time_range
     if isinstance(knots, str):
@@ -110,7 +114,9 @@ def choose_knots(knots: Any, num_knots: int | None, time_range: tuple[float, flo
     if times.ndim != 1 or (np.diff(times) <= 0).any():
         raise ValueError(f"knots must be a list of increasing times, got {knots!r}")
     if ((times <= start) | (times >= end)).any():
-        raise ValueError(f"knots must lie inside the time range {start:g} to {end:g}, got {knots!r}")
+        raise ValueError(
+            f"knots must lie inside the time range {start:g} to {end:g}, got {knots!r}"
+        )
     return times, False
 
 
@@ -149,33 +155,39 @@ class RoughFit:
 def complete_prior(prior: GrowthPrior, units: Units, rough: RoughFit) -> GrowthPrior:
     """`prior`, checked, with its gaps filled.
 
-    By default a class has about a twentieth of the cohort's variance in slope, plus some of what
-    noise alone would add, and class means spread somewhat wider than the cohort's slopes.
+    By default a class has about a tenth of the cohort's variance in slope, plus a floor that grows
+    with the noise, and class means spread about as widely as the cohort's slopes.
     """
     size, slopes = len(rough.mean) - 1, prior.slopes
     if not isinstance(slopes, Gaussian):
         raise TypeError(f"slopes must be a dpjax.Gaussian, got {slopes!r:.60}")
-    import os; A,B,K,D=map(float,os.environ.get("GP","0.2,2,0.03,5").split(","))
-    variance = A * np.diag(rough.covariance)[1:].mean() + B * rough.noise_variance
-    df = size + D if slopes.df is None else slopes.df
+    variance = 0.4 * np.diag(rough.covariance)[1:].mean() + 4 * rough.noise_variance
     defaults = {
         "mean": rough.mean[1:] * units.velocity,
-        "kappa": K,
-        "df": df,
+        "kappa": 0.1,
+        "df": size + 5,
         "scale": variance * units.velocity**2 * np.eye(size),
     }
     given = {name: value for name in defaults if (value := getattr(slopes, name)) is not None}
     slopes = Gaussian(**defaults | given, resolution=0.0).complete(np.zeros((1, size)))
 
     def scale(name: str, default: Any) -> Any:
-        return checks.positive(name, default if getattr(prior, name) is None else getattr(prior, name))
+        return checks.positive(
+            name, default if getattr(prior, name) is None else getattr(prior, name)
+        )
 
-    mean = units.centre + units.scale * rough.mean[0] if prior.intercept_mean is None else prior.intercept_mean
+    mean = (
+        units.centre + units.scale * rough.mean[0]
+        if prior.intercept_mean is None
+        else prior.intercept_mean
+    )
     effect_sd = scale("effect_sd", 5 * units.scale / units.covariate_scale)
     return GrowthPrior(
         intercept_mean=float(checks.finite("intercept_mean", mean)),
         intercept_sd=checks.positive_number("intercept_sd", scale("intercept_sd", 5 * units.scale)),
-        intercept_scale=checks.positive_number("intercept_scale", scale("intercept_scale", units.scale)),
+        intercept_scale=checks.positive_number(
+            "intercept_scale", scale("intercept_scale", units.scale)
+        ),
         noise_scale=checks.positive_number("noise_scale", scale("noise_scale", units.scale)),
         effect_sd=checks.per_column("effect_sd", effect_sd, len(units.covariate_scale)),
         slopes=slopes,

@@ -95,7 +95,11 @@ class GrowthProblem(Problem):
         )
 
     def start(
-        self, model: Any, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self,
+        model: Any,
+        kernel: Kernel,
+        concentrations: np.ndarray,
+        rngs: list[np.random.Generator],
     ) -> tuple[Kernel, GrowthState]:
         rough, knots = self.rough, self.units.time(self.knots)[:, None]
 

@@ -24,7 +24,12 @@ class SimulatedCohort(NamedTuple):
 
 
 def simulate_growth(
-    key: Array, num_subjects: int, *, knots: str = "random", mean_slopes: Any = PAPER_SLOPES, weights: Any = None
+    key: Array,
+    num_subjects: int,
+    *,
+    knots: str = "random",
+    mean_slopes: Any = PAPER_SLOPES,
+    weights: Any = None,
 ) -> SimulatedCohort:
     """Simulate the design of Chin et al.: 10 to 20 visits on distinct days of a first year.
 
@@ -34,10 +39,15 @@ def simulate_growth(
     """
     from scipy.stats import invwishart
 
-    rng, n = generator(key_words(key), "growth"), checks.count("num_subjects", num_subjects, 1, 10**6)
+    rng, n = (
+        generator(key_words(key), "growth"),
+        checks.count("num_subjects", num_subjects, 1, 10**6),
+    )
     means = np.atleast_2d(checks.finite("mean_slopes", mean_slopes))
     groups, size = means.shape
-    shares = checks.per_column("weights", checks.positive("weights", 1 if weights is None else weights), groups)
+    shares = checks.per_column(
+        "weights", checks.positive("weights", 1 if weights is None else weights), groups
+    )
     labels = rng.choice(groups, n, p=shares / shares.sum())
     tridiagonal = np.eye(size) - 0.5 * (np.eye(size, k=1) + np.eye(size, k=-1))
     covariance = np.atleast_2d(invwishart.rvs(100, tridiagonal, random_state=rng))

@@ -56,7 +56,9 @@ def prior_form(natural: Array, mean: Any, variance: Any) -> Array:
     size = packed_size(len(natural)) + 1
     left, right = np.tril_indices(size)
     # Slopes keep their places. The constant moves from first to last, and the intercept is first.
-    source = np.array([packed_index(i % (size - 1), j % (size - 1)) for i, j in zip(left, right, strict=True)])
+    source = np.array(
+        [packed_index(i % (size - 1), j % (size - 1)) for i, j in zip(left, right, strict=True)]
+    )
     weight = np.where(right == 0, 0, np.where(left == right, -2, -1))
     corner, edge, last = left == 0, (left == size - 1) & (right == 0), right == size - 1
     intercept = lead(corner, natural) - lead(edge, natural) * mean + lead(last, natural) * mean**2

@@ -80,7 +80,11 @@ def mixture_problem(
     """Check the arguments, fill in the prior and pick the method."""
     checks.choice("method", method, METHODS)
     discount = checks.discount(discount)
-    largest = 1.0 if hasattr(concentrations, "log_prob") else checks.grid("concentration", concentrations).max()
+    largest = (
+        1.0
+        if hasattr(concentrations, "log_prob")
+        else checks.grid("concentration", concentrations).max()
+    )
     cells, columns = checks.as_table(data)
     checks.count("the number of rows", len(cells), 1, MOST_ROWS)
     checks.count("the number of columns", cells.shape[1], 1, MOST_COLUMNS)

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
+from dpjax.core.band import Band
 from dpjax.core.device import cast
 from dpjax.core.random import generator, key_words
 from dpjax.families import base, host
 from dpjax.families.regression import LinearRegression
 from dpjax.mixture import predictive
-from dpjax.core.band import Band
 from dpjax.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class MixtureFit(Fit):
             raise ValueError("predict_response needs a fit with family=LinearRegression()")
         cells, names = self._cells(covariates, self.data.shape[1] - 1)
         rows = np.pad(checks.numeric(cells, names, "new"), ((0, 0), (0, 1)))
-        mean = predictive.response_mean(self._units.family, self._clusters, self._units.convert(rows).T)
+        mean = predictive.response_mean(
+            self._units.family, self._clusters, self._units.convert(rows).T
+        )
         return mean * self._units.scale[-1] + self._units.shift[-1]
 
     def sample_predictive(self, key: Array, num_rows: int) -> np.ndarray:
@@ -99,7 +101,9 @@ class MixtureFit(Fit):
         switching does not matter. Draws in which there is no such cluster are left out.
         """
         clusters, units, estimate = self._clusters, self._units, self.partition(loss=loss)
-        cell = self._matches(self._num_draws, loss).astype(np.int64) * self._num_draws + clusters.draw
+        cell = (
+            self._matches(self._num_draws, loss).astype(np.int64) * self._num_draws + clusters.draw
+        )
         present, index = np.unique(cell, return_inverse=True)
         pooled = np.stack([np.bincount(index, line[:-1]) for line in clusters.stats])
         group = present // self._num_draws
@@ -110,7 +114,10 @@ class MixtureFit(Fit):
         drawn = host.draw(units.family, pooled, np.random.default_rng(0))[0]
         described = {"size": pooled[0], **self.family.describe(drawn, units)}
         return [
-            {name: np.moveaxis(values[..., group == g], -1, 0) for name, values in described.items()}
+            {
+                name: np.moveaxis(values[..., group == g], -1, 0)
+                for name, values in described.items()
+            }
             for g in range(estimate.max() + 1)
         ]
 
@@ -170,8 +177,13 @@ class MixtureFit(Fit):
 
     def _remarks(self) -> list[str]:
         steps = np.atleast_1d(getattr(self.family, "resolution", 0.0))
-        rounded = [f"{self.columns[j] if self.columns else j} (to {steps[j]:g})" for j in np.flatnonzero(steps)]
-        return [f"Rounded columns were spread over their steps: {', '.join(rounded)}."] * bool(rounded)
+        rounded = [
+            f"{self.columns[j] if self.columns else j} (to {steps[j]:g})"
+            for j in np.flatnonzero(steps)
+        ]
+        return [f"Rounded columns were spread over their steps: {', '.join(rounded)}."] * bool(
+            rounded
+        )
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         model = {"columns": self.columns, "family": base.to_json(self.family)}

@@ -61,7 +61,9 @@ class _Target:
             jacobian = transform.log_abs_det_jacobian(values["concentration"], alpha)
             values["concentration"] = alpha
         with truncated.handler_lock, handlers.block():
-            density, trace = log_density(self._prior, (), {}, device.cast(values, self.centres.dtype))
+            density, trace = log_density(
+                self._prior, (), {}, device.cast(values, self.centres.dtype)
+            )
         return density + jacobian, trace["natural"]["value"], alpha
 
     def log_joint(self, position: Array, x: Array, weight: Any = 1.0) -> Array:
@@ -71,11 +73,17 @@ class _Target:
     def _prior(self) -> None:
         model, dtype = self.model, self.centres.dtype
         alpha = model.concentration_prior or self.concentration.astype(dtype)
-        numpyro.deterministic("natural", truncated.components(model.family, alpha, model.discount, self.centres))
+        numpyro.deterministic(
+            "natural", truncated.components(model.family, alpha, model.discount, self.centres)
+        )
 
     def _prior_draw(self, key: Array) -> dict[str, Array]:
         trace = handlers.trace(handlers.seed(self._prior, key)).get_trace()
-        return {k: s["value"] for k, s in trace.items() if s["type"] == "sample" and not s["is_observed"]}
+        return {
+            k: s["value"]
+            for k, s in trace.items()
+            if s["type"] == "sample" and not s["is_observed"]
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,24 +97,34 @@ class _TruncatedKernel(Kernel):
         """For one chain: the new inner state, its position, and what else to record."""
         raise NotImplementedError
 
-    def step(self, stream: Stream, model: Model, state: GradientState) -> tuple[GradientState, Info]:
+    def step(
+        self, stream: Stream, model: Model, state: GradientState
+    ) -> tuple[GradientState, Info]:
         def one(words: Array, concentration: Array, centres: Array, inner: Any) -> Any:
             target = _Target(model, concentration, centres)
-            inner, position, extra = self.move(jax.random.wrap_key_data(words, impl="philox4x32"), target, inner)
+            inner, position, extra = self.move(
+                jax.random.wrap_key_data(words, impl="philox4x32"), target, inner
+            )
             _, natural, alpha = target.components(position)
             return inner, natural, extra | {"concentration": alpha}
 
         words = jnp.stack(stream.split().words)
-        inner, natural, extra = device.each_lane(one, words, state.concentration, state.centres, state.inner)
+        inner, natural, extra = device.each_lane(
+            one, words, state.concentration, state.centres, state.inner
+        )
         natural = jnp.pad(natural, ((0, -self.capacity % 8), (0, 0), (0, 0)))
-        labels, count, sizes = recover_labels(stream, model, natural.at[self.capacity :, 0].set(OFF))
+        labels, count, sizes = recover_labels(
+            stream, model, natural.at[self.capacity :, 0].set(OFF)
+        )
         steps = state.tally[0] + 1
         hits = state.tally[1] + ((steps > self.num_warmup) & (sizes[self.capacity - 1] > 0))
         # Visits come in runs, so the count gets some slack.
         too_small = hits > 20 + truncated.LAST_OCCUPIED_LIMIT * (steps - self.num_warmup).clip(0)
         draw = partition_draw(State(labels, count, None)) | extra
         draw["truncation"] = jnp.full_like(count, self.capacity)
-        return state._replace(labels=labels, inner=inner, tally=jnp.stack([steps, hits])), Info(draw, too_small)
+        return state._replace(labels=labels, inner=inner, tally=jnp.stack([steps, hits])), Info(
+            draw, too_small
+        )
 
     def grown(self) -> Self:
         return dataclasses.replace(self, capacity=truncated.larger_truncation(self.capacity))
@@ -119,7 +137,9 @@ class Nuts(_TruncatedKernel):
     def begin(self, target: _Target, position: Array) -> tuple[Any, Any]:
         """NUTS's first state, and its step."""
         initial, sample = hmc(lambda z: -target.log_joint(z, target.model.x[..., 0]))
-        state = initial(position, self.num_warmup, 0.1, target_accept_prob=0.9, trajectory_length=None)
+        state = initial(
+            position, self.num_warmup, 0.1, target_accept_prob=0.9, trajectory_length=None
+        )
         return _without_keys(state), sample
 
     def move(self, key: Array, target: _Target, inner: Any) -> tuple[Any, Array, dict[str, Array]]:
@@ -148,7 +168,10 @@ class _TruncatedProblem(SearchedProblem):
         self.lane_bytes += 8 * self.n * (mixture.width + 128) * (self.method == "nuts")
 
     def capacity(self, concentration: float) -> int:
-        return self.truncation or -(-truncation_for(concentration, self.n, discount=self.discount) // 4) * 4
+        return (
+            self.truncation
+            or -(-truncation_for(concentration, self.n, discount=self.discount) // 4) * 4
+        )
 
     def _state(self, concentrations: np.ndarray, centres: Any, inner: Any) -> GradientState:
         lanes = len(concentrations)
@@ -175,17 +198,25 @@ class NutsProblem(_TruncatedProblem):
         dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
         return self._model(concentration_prior, dtype, dtype)
 
-    def start(self, model: Model, kernel: Any, concentrations: np.ndarray, rngs: list[np.random.Generator]) -> tuple[Kernel, GradientState]:
+    def start(
+        self, model: Model, kernel: Any, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, GradientState]:
         centres = np.zeros((self.mixture.width, kernel.capacity, len(rngs)), model.x.dtype)
         seeds = np.array([rng.integers(2**31) for rng in rngs])
-        return kernel, self._state(concentrations, centres, _begin_nuts(kernel, model, seeds, concentrations, centres))
+        return kernel, self._state(
+            concentrations, centres, _begin_nuts(kernel, model, seeds, concentrations, centres)
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _begin_nuts(kernel: Nuts, model: Model, seeds: Array, concentrations: Array, centres: Array) -> Any:
+def _begin_nuts(
+    kernel: Nuts, model: Model, seeds: Array, concentrations: Array, centres: Array
+) -> Any:
     def one(seed: Array, concentration: Array, centres: Array) -> Any:
         target = _Target(model, concentration, centres)
-        position = jax.random.uniform(jax.random.key(seed), target.origin.shape, minval=-1, maxval=1)
+        position = jax.random.uniform(
+            jax.random.key(seed), target.origin.shape, minval=-1, maxval=1
+        )
         return kernel.begin(target, position)[0]
 
     return device.each_lane(one, seeds, concentrations, centres)
@@ -206,7 +237,9 @@ class SviProblem(_TruncatedProblem):
     ) -> None:
         super().__init__(mixture, truncation)
         if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-            raise TypeError(f"optimizer must come from Optax, such as optax.adam(0.01): {optimizer!r:.60}")
+            raise TypeError(
+                f"optimizer must come from Optax, such as optax.adam(0.01): {optimizer!r:.60}"
+            )
         self.options = (optimizer, num_steps or 3_000, min(batch_size or 1_024, self.n))
         self.default_length = Length(1, 0, int(np.clip(5e6 // self.n, 64, 1_000)))
 
@@ -219,7 +252,9 @@ class SviProblem(_TruncatedProblem):
     def model(self, concentration_prior: Any) -> Model:
         return self._model(concentration_prior, np.float64)
 
-    def start(self, model: Model, kernel: Any, concentrations: np.ndarray, rngs: list[np.random.Generator]) -> tuple[Kernel, GradientState]:
+    def start(
+        self, model: Model, kernel: Any, concentrations: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[Kernel, GradientState]:
         (alpha,), (rng,) = concentrations, rngs
         stats = self.search.start(rng, alpha)[0].stats
         while kernel.capacity < stats.shape[1] + 2:
@@ -227,7 +262,10 @@ class SviProblem(_TruncatedProblem):
         spare = ((0, 0), (0, kernel.capacity - stats.shape[1]))
         sizes = np.pad(stats[:1] * self.n / stats[0].sum(), spare)[0]
         centres = np.pad(stats * np.minimum(_CENTRE_POINTS / stats[0], 1), spare)
-        later, rest = np.cumsum(sizes[::-1])[::-1][1:], alpha + self.discount * np.arange(1, len(sizes))
+        later, rest = (
+            np.cumsum(sizes[::-1])[::-1][1:],
+            alpha + self.discount * np.arange(1, len(sizes)),
+        )
         scores = np.log(rest * np.log1p((sizes[:-1] + 0.5) / (later + rest)))
         guide = _optimise(self.options, model, rng.integers(2**31), alpha, centres, scores)
         if not np.isfinite(guide).all():
@@ -236,7 +274,9 @@ class SviProblem(_TruncatedProblem):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _optimise(options: Any, model: Model, seed: Array, concentration: Array, centres: Array, scores: Array) -> Array:
+def _optimise(
+    options: Any, model: Model, seed: Array, concentration: Array, centres: Array, scores: Array
+) -> Array:
     """The mean and scale of the guide. A step with a gradient that is not finite is skipped."""
     optimizer, num_steps, batch_size = options
     if optimizer is None:
@@ -246,7 +286,12 @@ def _optimise(options: Any, model: Model, seed: Array, concentration: Array, cen
     with truncated.handler_lock, handlers.block():
         keys = jax.random.split(jax.random.key(seed), 64)
         first = jax.tree.map(lambda v: v.mean(0), jax.vmap(target._prior_draw)(keys))
-    first = {name: v if name != "concentration" else biject_to(model.concentration_prior.support).inv(concentration) for name, v in first.items()}
+    first = {
+        name: v
+        if name != "concentration"
+        else biject_to(model.concentration_prior.support).inv(concentration)
+        for name, v in first.items()
+    }
     mean = ravel_pytree(device.cast(first | {"sticks": scores}, np.float64))[0]
 
     def joint(start: Array) -> None:
@@ -261,6 +306,8 @@ def _optimise(options: Any, model: Model, seed: Array, concentration: Array, cen
     svi = SVI(joint, guide, optimizer, Trace_ELBO())
     with truncated.handler_lock:
         state = svi.init(keys[0], 0)
-        state = lax.fori_loop(0, num_steps, lambda t, s: svi.stable_update(s, t * batch_size)[0], state)
+        state = lax.fori_loop(
+            0, num_steps, lambda t, s: svi.stable_update(s, t * batch_size)[0], state
+        )
     fitted = svi.get_params(state)
     return jnp.stack([fitted["mean"], jnp.exp(fitted["log_scale"])])

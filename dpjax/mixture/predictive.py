@@ -22,7 +22,9 @@ class Clusters(NamedTuple):
     draw: np.ndarray  #: (m − 1,): which draw each belongs to
 
 
-def gather(family: Family, x: np.ndarray, labels: np.ndarray, concentration: np.ndarray, discount: float) -> Clusters:
+def gather(
+    family: Family, x: np.ndarray, labels: np.ndarray, concentration: np.ndarray, discount: float
+) -> Clusters:
     """The clusters of (draws, n) labels on data x of shape (d, n)."""
     stats = host.cluster_statistics(family, x, labels)
     draw = np.repeat(np.arange(len(labels)), labels.max(1) + 1)
@@ -45,7 +47,9 @@ def _tabulated(terms: Callable[..., tuple[Array, Array | None]]) -> Callable[...
 
     def table(family: Family, stats: Array, x: Array) -> Array:
         def stacked(stats: Array, x: Array) -> Array:
-            return jnp.stack(jnp.broadcast_arrays(*(t for t in terms(family, stats, x) if t is not None)))
+            return jnp.stack(
+                jnp.broadcast_arrays(*(t for t in terms(family, stats, x) if t is not None))
+            )
 
         if is_wide():
             return stacked(stats[..., None], x[:, None])
@@ -57,7 +61,9 @@ def _tabulated(terms: Callable[..., tuple[Array, Array | None]]) -> Callable[...
 _predictive, _response = _tabulated(_predictive_terms), _tabulated(_response_terms)
 
 
-def _tables(program: Callable[..., np.ndarray], family: Family, clusters: Clusters, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def _tables(
+    program: Callable[..., np.ndarray], family: Family, clusters: Clusters, x: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
     """For one piece of the points: (which clusters, their terms with log weights added)."""
     for index, stats in enumerate(host.pieces(clusters.stats, _CLUSTERS_AT_ONCE)):
         which = slice(index * _CLUSTERS_AT_ONCE, (index + 1) * _CLUSTERS_AT_ONCE)
@@ -97,23 +103,36 @@ def log_density(family: Family, clusters: Clusters, x: np.ndarray) -> np.ndarray
     return logs + host.log_base(family, x)
 
 
-def group_probabilities(family: Family, clusters: Clusters, groups: np.ndarray, count: int, x: np.ndarray) -> np.ndarray:
+def group_probabilities(
+    family: Family, clusters: Clusters, groups: np.ndarray, count: int, x: np.ndarray
+) -> np.ndarray:
     """(b, count) probabilities of joining each group, given that a point joins one of them."""
     from scipy import sparse
 
     known = Clusters(clusters.stats[:, :-1], clusters.weights[:-1], clusters.draw)
-    members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups)))
-    return _weighted_means(_predictive, family, known, x, lambda which, mass, _: members[:, which] @ mass)[1].T
+    members = sparse.csc_array(
+        (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups))
+    )
+    return _weighted_means(
+        _predictive, family, known, x, lambda which, mass, _: members[:, which] @ mass
+    )[1].T
 
 
 def response_mean(family: Family, clusters: Clusters, x: np.ndarray) -> np.ndarray:
     """E[y | x] for a regression family; the last row of `x` is ignored."""
-    sums = _weighted_means(_response, family, clusters, x, lambda _, mass, t: (mass * t[1]).sum(0, keepdims=True))
+    sums = _weighted_means(
+        _response, family, clusters, x, lambda _, mass, t: (mass * t[1]).sum(0, keepdims=True)
+    )
     return sums[1][0]
 
 
 def density_draws(
-    family: Family, clusters: Clusters, concentration: np.ndarray, discount: float, x: np.ndarray, rng: np.random.Generator
+    family: Family,
+    clusters: Clusters,
+    concentration: np.ndarray,
+    discount: float,
+    x: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """(draws, b) values of the random density itself, with its weights and parameters drawn.
 
@@ -138,5 +157,7 @@ def density_draws(
     for rows, features in host.statistics_in_blocks(family, x):
         for start in range(0, len(draw), 2_048):
             some = slice(start, start + 2_048)
-            density[:, rows] += weights[:, some] @ np.exp(natural[:, some].T @ features + log_base[rows])
+            density[:, rows] += weights[:, some] @ np.exp(
+                natural[:, some].T @ features + log_base[rows]
+            )
     return density

@@ -65,7 +65,11 @@ class MixtureProblem(Problem):
             chain[:] = chain.take(unshuffle, 1)
         mixture = self.mixture
         return MixtureFit(
-            samples=draws, data=mixture.data, columns=mixture.columns, family=mixture.family, **common
+            samples=draws,
+            data=mixture.data,
+            columns=mixture.columns,
+            family=mixture.family,
+            **common,
         )
 
     def _model(self, prior: Any, data_type: Any, family_type: Any = np.float64) -> Model:
@@ -100,7 +104,11 @@ class CollapsedProblem(MixtureProblem):
         return self._model(concentration_prior, dtype, dtype)
 
     def start(
-        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self,
+        model: Model,
+        kernel: Kernel,
+        concentrations: np.ndarray,
+        rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
         labels = np.stack([scattered_labels(rng, self.x.T, min(self.n, 24)) for rng in rngs], 1)
         return kernel, State(labels, labels.max(0) + 1, concentrations)
@@ -137,7 +145,9 @@ class SliceProblem(SearchedProblem):
         work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
         samples = int(np.clip(2e9 / work // 100 * 100, 100, 4_000))
         chains = 4 if work < 1e8 or device.is_wide() else 2
-        self.default_length = Length(num_chains=chains, num_warmup=max(samples // 4, 100), num_samples=samples)
+        self.default_length = Length(
+            num_chains=chains, num_warmup=max(samples // 4, 100), num_samples=samples
+        )
 
     def capacity(self, concentration: float) -> int:
         return atoms.capacity_for(concentration, self.discount, self.n, 64)
@@ -146,7 +156,11 @@ class SliceProblem(SearchedProblem):
         return Slice(capacity)
 
     def start(
-        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self,
+        model: Model,
+        kernel: Kernel,
+        concentrations: np.ndarray,
+        rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
         def first_labels(rng: np.random.Generator, alpha: float) -> np.ndarray:
             labels = self.search.labels(self.search.start(rng, alpha)[0].stats, alpha, self.x)
@@ -157,7 +171,9 @@ class SliceProblem(SearchedProblem):
         capacity = max(kernel.capacity, device.round_up(counts.max() + 16))
         stats = np.zeros((capacity, self.mixture.width, len(rngs)))
         for lane, count in enumerate(counts):
-            stats[:count, :, lane] = host.cluster_statistics(self.family, self.x, labels[lane, None]).T
+            stats[:count, :, lane] = host.cluster_statistics(
+                self.family, self.x, labels[lane, None]
+            ).T
         return self.kernel(capacity), State(labels.T, counts, concentrations, stats)
 
 
@@ -182,11 +198,18 @@ class VariationalProblem(SearchedProblem):
         return MeanField(capacity)
 
     def start(
-        self, model: Model, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self,
+        model: Model,
+        kernel: Kernel,
+        concentrations: np.ndarray,
+        rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
         q, _ = self.search.fit(rngs[0], concentrations[0], self.batch_size)
         count = q.stats.shape[1]
         natural = np.zeros((device.round_up(count, kernel.capacity), self.mixture.width, 1))
-        natural[:count, :, 0], natural[count:, 0] = self.search.natural(q.stats, concentrations[0]).T, atoms.OFF
+        natural[:count, :, 0], natural[count:, 0] = (
+            self.search.natural(q.stats, concentrations[0]).T,
+            atoms.OFF,
+        )
         labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))
         return self.kernel(len(natural)), State(labels, np.ones(1, np.int32), concentrations, kept)

@@ -27,7 +27,9 @@ def larger_truncation(truncation: int) -> int:
     return checks.count("the truncation that is needed", larger, 2, MOST_COMPONENTS)
 
 
-def stick_breaking_prior(name: str, concentration: Any, truncation: int, *, discount: Any = 0.0) -> Array:
+def stick_breaking_prior(
+    name: str, concentration: Any, truncation: int, *, discount: Any = 0.0
+) -> Array:
     """Sample the sticks at site `name`, and return `truncation` log weights.
 
     `concentration` may be a distribution, which is then sampled at site "concentration".

@@ -31,7 +31,11 @@ def growth_model(
     """
     ids, index, counts = np.unique(subject, return_inverse=True, return_counts=True)
     present = np.arange(counts.max()) < counts[:, None]
-    times, values, order = np.zeros(present.shape), np.zeros(present.shape), np.argsort(index, kind="stable")
+    times, values, order = (
+        np.zeros(present.shape),
+        np.zeros(present.shape),
+        np.argsort(index, kind="stable"),
+    )
     times[present], values[present] = np.asarray(time)[order], np.asarray(value)[order]
     n, num_knots = len(ids), len(prior.slopes.mean) - 1
 
@@ -45,7 +49,9 @@ def growth_model(
     steps = np.arange(num_knots)[:, None] + np.zeros(n)
     knots: Any = (steps + 1) / (num_knots + 1)
     if random_knots and num_knots:
-        knots = numpyro.sample("knots", dist.Uniform(steps / num_knots, (steps + 1) / num_knots).to_event())
+        knots = numpyro.sample(
+            "knots", dist.Uniform(steps / num_knots, (steps + 1) / num_knots).to_event()
+        )
         numpyro.factor("knot_spacing", sum(jnp.log(gap).sum() for gap in gaps(knots)))
 
     # Axes: subject, class, visit, and then the directions in which a subject varies.
@@ -53,7 +59,9 @@ def growth_model(
     ones = jnp.broadcast_to(present[:, None], (n, count, counts.max()))
     curves = dist.LowRankMultivariateNormal(
         mu * ones + (design * means[:, None]).sum(-1),
-        jnp.concatenate([tau * ones[..., None], jnp.matmul(design, roots, precision="highest")], -1),
+        jnp.concatenate(
+            [tau * ones[..., None], jnp.matmul(design, roots, precision="highest")], -1
+        ),
         jnp.where(ones, sigma**2, 1.0),
     )
     sum_out_labels("value", log_weights, curves.log_prob(values[:, None]))

@@ -64,11 +64,15 @@ class MixtureKernel(MCMCKernel):
             self._kernel = Slice(device.round_up(capacity or 2 * kernel.capacity, kernel.capacity))
         self._sample_fn = None
 
-    def init(self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any) -> KernelState:
+    def init(
+        self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> KernelState:
         def one(key: Array) -> KernelState:
             words = jax.random.bits(key, (3,), jnp.uint32)
             lane = words[2] % len(self._start.concentration)
-            z = self._sites(jax.tree.map(lambda a: jnp.asarray(a)[..., lane], self._start._replace(stats=None)))
+            z = self._sites(
+                jax.tree.map(lambda a: jnp.asarray(a)[..., lane], self._start._replace(stats=None))
+            )
             return KernelState(z, jnp.int32(0), words[:2])
 
         self._sample_fn = self.sample
@@ -80,33 +84,59 @@ class MixtureKernel(MCMCKernel):
         lanes = jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1) if batched else a[..., None], state)
         with jax.enable_x64(True):
             new = self._advance(lanes)
-        z = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0) if batched else a[..., 0], self._sites(new))
+        z = jax.tree.map(
+            lambda a: jnp.moveaxis(a, -1, 0) if batched else a[..., 0], self._sites(new)
+        )
         return KernelState(z, state.sweep + 1, state.words)
 
     def _advance(self, lanes: KernelState) -> State:
         kernel, model, z = self._kernel, jax.tree.map(jnp.asarray, self._model), lanes.z
-        state = State(z["labels"][self._order], z["num_clusters"], z["concentration"].astype(jnp.float64))
+        state = State(
+            z["labels"][self._order], z["num_clusters"], z["concentration"].astype(jnp.float64)
+        )
         stream = Stream(lanes.words).at_sweep(lanes.sweep)
         if isinstance(kernel, Collapsed):
-            state = device.one_kernel(lambda: kernel.step(stream, model, state)[0], kernel.fuses(model))()
+            state = device.one_kernel(
+                lambda: kernel.step(stream, model, state)[0], kernel.fuses(model)
+            )()
         else:
-            state = state._replace(stats=assign.sum_statistics(model, state.labels, kernel.capacity))
+            state = state._replace(
+                stats=assign.sum_statistics(model, state.labels, kernel.capacity)
+            )
             due = lanes.sweep[0] % kernel.period == 0
             jumps = stream.split()
-            state, full = lax.cond(due, lambda: kernel.jump(jumps, model, state), lambda: (state, jnp.zeros_like(lanes.sweep, bool)))
+            state, full = lax.cond(
+                due,
+                lambda: kernel.jump(jumps, model, state),
+                lambda: (state, jnp.zeros_like(lanes.sweep, bool)),
+            )
             state, info = kernel.step(stream, model, state)
-            lax.cond((full | info.overflow).any(), lambda: jax.debug.callback(self._out_of_slots), lambda: None)
-        return state._replace(concentration=state.concentration.astype(z["concentration"].dtype), stats=None)
+            lax.cond(
+                (full | info.overflow).any(),
+                lambda: jax.debug.callback(self._out_of_slots),
+                lambda: None,
+            )
+        return state._replace(
+            concentration=state.concentration.astype(z["concentration"].dtype), stats=None
+        )
 
     def _sites(self, state: State) -> dict[str, Array]:
         labels = state.labels[np.argsort(self._order)]
-        return {"labels": labels, "num_clusters": state.num_clusters, "concentration": state.concentration}
+        return {
+            "labels": labels,
+            "num_clusters": state.num_clusters,
+            "concentration": state.concentration,
+        }
 
     def _out_of_slots(self) -> None:
-        raise RuntimeError(f"all {self._kernel.capacity} cluster slots are in use; pass a larger capacity")
+        raise RuntimeError(
+            f"all {self._kernel.capacity} cluster slots are in use; pass a larger capacity"
+        )
 
 
-def collapsed_mixture(name: str, x: Any, family: Family, *, concentration: Any = 1.0, discount: Any = 0.0) -> Array:
+def collapsed_mixture(
+    name: str, x: Any, family: Family, *, concentration: Any = 1.0, discount: Any = 0.0
+) -> Array:
     """Give `x`, (n,) or (n, d), a Dirichlet-process mixture density; return its labels, site `name`.
 
     The clusters' parameters are integrated out. `x` and `concentration` may depend on other sites,
@@ -125,17 +155,23 @@ def collapsed_mixture(name: str, x: Any, family: Family, *, concentration: Any =
     return labels
 
 
-def mixture_gibbs(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., dict[str, Array]]:
+def mixture_gibbs(
+    model: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Callable[..., dict[str, Array]]:
     """The `gibbs_fn` for `HMCGibbs`: a collapsed sweep of each `collapsed_mixture` in the model."""
 
-    def gibbs_fn(rng_key: Array, gibbs_sites: dict[str, Array], hmc_sites: dict[str, Array]) -> dict[str, Array]:
+    def gibbs_fn(
+        rng_key: Array, gibbs_sites: dict[str, Array], hmc_sites: dict[str, Array]
+    ) -> dict[str, Array]:
         sites = dict(gibbs_sites)
         for index, name in enumerate(gibbs_sites):
             run = handlers.substitute(handlers.seed(model, 0), hmc_sites | sites)
             site = handlers.block(handlers.trace(run).get_trace)(*args, **kwargs)[name]
             if _BLOCK not in site["infer"]:
                 raise ValueError(f"the Gibbs site {name!r} does not come from collapsed_mixture")
-            sites[name] = _sweep(jax.random.fold_in(rng_key, index), *site["infer"][_BLOCK], sites[name])
+            sites[name] = _sweep(
+                jax.random.fold_in(rng_key, index), *site["infer"][_BLOCK], sites[name]
+            )
         return sites
 
     return gibbs_fn
@@ -145,6 +181,8 @@ def _sweep(key: Array, model: Model, concentration: Array, labels: Array) -> Arr
     n, stream = len(labels), stream_of(key)
     kernel, start = Collapsed(n), labels.astype(jnp.int32)[:, None]
     state = State(start, start.max(0) + 1, concentration[None])
-    new = device.one_kernel(lambda: kernel.step(stream, model, state)[0].labels, kernel.fuses(model))()[:, 0]
+    new = device.one_kernel(
+        lambda: kernel.step(stream, model, state)[0].labels, kernel.fuses(model)
+    )()[:, 0]
     first = jnp.full(n, n).at[new].min(jnp.arange(n))[new]
     return (jnp.cumsum(first == jnp.arange(n)) - 1)[first].astype(labels.dtype)

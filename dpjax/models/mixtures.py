@@ -55,14 +55,18 @@ def dp_mixture(
     log_weights = stick_breaking_prior("sticks", concentration, count, discount=discount)
     components = component(count)
     if components.batch_shape != (count,):
-        raise ValueError(f"component({count}) must have batch shape ({count},), got {components.batch_shape}")
+        raise ValueError(
+            f"component({count}) must have batch shape ({count},), got {components.batch_shape}"
+        )
     sum_out_labels("data", log_weights, components.log_prob(jnp.asarray(data)[:, None]))
 
 
 def sample_gaussians(name: str, family: Gaussian, count: int) -> tuple[Array, Array]:
     """Means (count, d) and Cholesky factors (count, d, d) from a normal-inverse-Wishart base."""
     d = len(family.mean)
-    whitener = sample_parameters(name, family, jnp.zeros(((d + 1) * (d + 2) // 2, count)))["whitener"]
+    whitener = sample_parameters(name, family, jnp.zeros(((d + 1) * (d + 2) // 2, count)))[
+        "whitener"
+    ]
     whitener = jnp.moveaxis(whitener, -1, 0)
     identity = jnp.broadcast_to(jnp.eye(d), (count, d, d))
     root = jax.scipy.linalg.solve_triangular(whitener[..., 1:], identity, lower=True)

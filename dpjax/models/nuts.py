@@ -51,7 +51,9 @@ def run_nuts(
         return found[0]
 
     n = len(jax.eval_shape(lambda: logits({}, 2)))
-    count = default_truncation(truncation, kwargs.get("concentration", 1.0), n, kwargs.get("discount", 0.0))
+    count = default_truncation(
+        truncation, kwargs.get("concentration", 1.0), n, kwargs.get("discount", 0.0)
+    )
     chains = checks.count("num_chains", num_chains)
     how = "parallel" if jax.local_device_count() >= chains else "sequential"
     while True:
@@ -73,9 +75,13 @@ def run_nuts(
             return labels[:, 0].astype(jnp.int16), clusters[0], sizes[-1] > 0
 
         draws = mcmc.get_samples()
-        labels, clusters, last = lax.map(recover, (jax.random.split(label_key, chains * num_samples), draws))
+        labels, clusters, last = lax.map(
+            recover, (jax.random.split(label_key, chains * num_samples), draws)
+        )
         if last.mean() <= LAST_OCCUPIED_LIMIT:
             draws |= {"labels": labels, "num_clusters": clusters}
-            samples = {k: np.reshape(np.asarray(v), (chains, -1, *v.shape[1:])) for k, v in draws.items()}
+            samples = {
+                k: np.reshape(np.asarray(v), (chains, -1, *v.shape[1:])) for k, v in draws.items()
+            }
             return TruncatedRun(samples, count, mcmc)
         count = larger_truncation(count)

@@ -65,7 +65,9 @@ class LabelDraws:
         columns = (self.labels.T + self.offsets).ravel()
         starts = np.arange(0, len(columns) + 1, self.num_draws, dtype=np.int32)
         shape = (len(self.first), counts.sum())
-        self.incidence = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), shape)
+        self.incidence = sparse.csr_array(
+            (np.ones(len(columns), np.float32), columns, starts), shape
+        )
         self.sizes = self.incidence.T @ self.weights.astype(np.float64)
 
     @classmethod

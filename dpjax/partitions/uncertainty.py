@@ -31,7 +31,9 @@ def certainty(labels: Any, partition: Any) -> np.ndarray:
 
 def coclustering(labels: Any) -> np.ndarray:
     """The (n, n) matrix of the probabilities that two points share a cluster."""
-    checks.count("n for a co-clustering matrix", (np.shape(labels) or (1,))[-1], 0, _MOST_MATRIX_ROWS)
+    checks.count(
+        "n for a co-clustering matrix", (np.shape(labels) or (1,))[-1], 0, _MOST_MATRIX_ROWS
+    )
     draws = LabelDraws(labels)
     columns, together = draws.incidence.tocsc(), np.zeros((len(draws.weights),) * 2, np.float32)
     for start in range(0, columns.shape[1], 2_048):
@@ -49,7 +51,9 @@ class CredibleBall(NamedTuple):
     finest: np.ndarray  #: the farthest among those with the most clusters
 
 
-def credible_ball(labels: Any, partition: Any, *, level: float = 0.95, loss: str = "vi") -> CredibleBall:
+def credible_ball(
+    labels: Any, partition: Any, *, level: float = 0.95, loss: str = "vi"
+) -> CredibleBall:
     """The credible ball around `partition`, with distance measured by `loss`."""
     checks.level(level)
     draws, units = LabelDraws.beside(labels, partition)

@@ -10,7 +10,9 @@ from dpjax.growth.fit import GrowthFit
 from dpjax.plots import style
 
 
-def trajectories(fit: GrowthFit, ax: Axes | None = None, *, group: int | None = None, most: int = 400) -> Axes:
+def trajectories(
+    fit: GrowthFit, ax: Axes | None = None, *, group: int | None = None, most: int = 400
+) -> Axes:
     """Up to `most` subjects' measurements, coloured by group, under the groups' mean curves."""
     cohort, partition = fit.cohort, fit.partition()
     sizes = np.bincount(partition)
@@ -21,11 +23,19 @@ def trajectories(fit: GrowthFit, ax: Axes | None = None, *, group: int | None = 
     series = np.split(np.column_stack([cohort.time, cohort.value]), np.cumsum(cohort.counts)[:-1])
     ax = style.axes(ax, "time", "value")
     lines = [series[i] for i in members]
-    ax.add_collection(LineCollection(lines, colors=style.colour(partition[members]), alpha=0.25, linewidths=0.6))
+    ax.add_collection(
+        LineCollection(lines, colors=style.colour(partition[members]), alpha=0.25, linewidths=0.6)
+    )
     times = np.linspace(*fit.time_range, 60)
     curves = fit.group_curves(times)
-    for g in [g for g in range(min(len(sizes), 10)) if sizes[g] > 2 or not g] if group is None else [group]:
-        style.draw_band(ax, times, [part[g] for part in curves], style.colour(g), f"group {g} ({sizes[g]})")
+    for g in (
+        [g for g in range(min(len(sizes), 10)) if sizes[g] > 2 or not g]
+        if group is None
+        else [group]
+    ):
+        style.draw_band(
+            ax, times, [part[g] for part in curves], style.colour(g), f"group {g} ({sizes[g]})"
+        )
     ax.legend(frameon=False, fontsize="small", ncols=2)
     return ax
 
@@ -37,8 +47,21 @@ def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, "time", "value")
     ax.set_title(f"{subject}, group {group}", parse_math=False)
     style.draw_band(ax, times, fit.curve(subject, times), style.colour(group))
-    ax.plot(cohort.time[cohort.index == i], cohort.value[cohort.index == i], "o", color="black", markersize=4)
+    ax.plot(
+        cohort.time[cohort.index == i],
+        cohort.value[cohort.index == i],
+        "o",
+        color="black",
+        markersize=4,
+    )
     for knot in fit.knot_draws[:, i].T:
         counts, edges = np.histogram(knot, 60, fit.time_range)
-        ax.stairs(0.15 * counts / counts.max(), edges, fill=True, color=style.FAINT, zorder=0, transform=ax.get_xaxis_transform())
+        ax.stairs(
+            0.15 * counts / counts.max(),
+            edges,
+            fill=True,
+            color=style.FAINT,
+            zorder=0,
+            transform=ax.get_xaxis_transform(),
+        )
     return ax

@@ -14,7 +14,9 @@ def coclustering(fit: Fit, ax: Axes | None = None, *, most: int = 600) -> Axes:
     rows = style.some(len(partition), most)
     rows = rows[np.lexsort((-fit.certainty()[rows], partition[rows]))]
     ax = style.axes(ax, "rows, by group", "rows, by group")
-    image = ax.imshow(uncertainty.coclustering(fit.label_draws[:, rows]), vmin=0, vmax=1, cmap="Blues")
+    image = ax.imshow(
+        uncertainty.coclustering(fit.label_draws[:, rows]), vmin=0, vmax=1, cmap="Blues"
+    )
     ax.figure.colorbar(image, ax=ax, label="probability of one cluster")
     return ax
 
@@ -31,7 +33,9 @@ def num_clusters(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def trace(fit: Fit, ax: Axes | None = None, *, name: str = "num_clusters", num_chains: int = 4) -> Axes:
+def trace(
+    fit: Fit, ax: Axes | None = None, *, name: str = "num_clusters", num_chains: int = 4
+) -> Axes:
     """The first chains' draws of one scalar."""
     draws = fit.samples[name][:num_chains]
     index = np.arange(0, draws.shape[1], max(draws.shape[1] // 500, 1))

@@ -19,7 +19,13 @@ def clusters_by_concentration(sweep: Sweep, ax: Axes | None = None) -> Axes:
     fine = np.geomspace(grid[0], grid[-1], 60)
     prior = expected_num_clusters(fine, partitions.shape[1], discount=sweep[0].discount)
     ax.plot(fine, prior, "--", color="grey", label="K: exact prior mean")
-    style.draw_band(ax, grid, Band.of(counts.reshape(len(grid), -1).T, 0.95), style.INK, "K: posterior mean, 95% interval")
+    style.draw_band(
+        ax,
+        grid,
+        Band.of(counts.reshape(len(grid), -1).T, 0.95),
+        style.INK,
+        "K: posterior mean, 95% interval",
+    )
     ax.plot(grid, partitions.max(1) + 1, "o", color="C1", label="groups in the point estimate")
     ax.legend(frameon=False)
     return ax
@@ -43,13 +49,19 @@ def partition_path(sweep: Sweep, ax: Axes | None = None, *, most: int = 2_000) -
     partitions = sweep.partitions()[order]
     partitions = partitions[:, style.some(partitions.shape[1], most)]
     ax = style.axes(ax, "concentration", "rows, coloured by group")
-    ax.imshow(style.colour(partitions[:, np.lexsort(partitions[::-1])].T), aspect="auto", interpolation="nearest")
+    ax.imshow(
+        style.colour(partitions[:, np.lexsort(partitions[::-1])].T),
+        aspect="auto",
+        interpolation="nearest",
+    )
     ticks = range(0, len(grid), -(-len(grid) // 8))
     ax.set_xticks(ticks, [f"{grid[i]:.3g}" for i in ticks])
     return ax
 
 
-def urn_values(values: Any, ax: Axes | None = None, *, limits: tuple[float, float] | None = None) -> Axes:
+def urn_values(
+    values: Any, ax: Axes | None = None, *, limits: tuple[float, float] | None = None
+) -> Axes:
     """A histogram of one urn's draws, with a smooth (kernel) density."""
     values = np.asarray(values, float)
     margin = 0.1 * np.ptp(values) or 1.0

@@ -31,7 +31,10 @@ class _Process(Distribution):
         if not checks.is_traced(discount):
             for value in checks.finite("discount", discount).ravel():
                 checks.discount(value)
-        concentration, discount = (jnp.asarray(v, float) if isinstance(v, (int, float, list)) else v for v in (concentration, discount))
+        concentration, discount = (
+            jnp.asarray(v, float) if isinstance(v, (int, float, list)) else v
+            for v in (concentration, discount)
+        )
         self.concentration, self.discount = promote_shapes(concentration, discount)
         batch = lax.broadcast_shapes(jnp.shape(concentration), jnp.shape(discount))
         super().__init__(batch, (length,), validate_args=validate_args)
@@ -39,7 +42,10 @@ class _Process(Distribution):
     def _stick_shapes(self, count: int) -> tuple[Array, Array, Array]:
         """The first `count` sticks are Beta(a, b): a, b and log B(a, b)."""
         sigma = self.discount[..., None]
-        a, b = 1 - sigma, self.concentration[..., None] + sigma * jnp.arange(1, count + 1, dtype=sigma.dtype)
+        a, b = (
+            1 - sigma,
+            self.concentration[..., None] + sigma * jnp.arange(1, count + 1, dtype=sigma.dtype),
+        )
         return a, b, log_gamma(a) - log_rising(b, a)
 
 
@@ -54,8 +60,12 @@ class StickScores(_Process):
 
     support = constraints.real_vector
 
-    def __init__(self, concentration: Any, truncation: int, *, discount: Any = 0.0, validate_args: Any = None) -> None:
-        self._set(concentration, discount, checks.count("truncation", truncation, 2) - 1, validate_args)
+    def __init__(
+        self, concentration: Any, truncation: int, *, discount: Any = 0.0, validate_args: Any = None
+    ) -> None:
+        self._set(
+            concentration, discount, checks.count("truncation", truncation, 2) - 1, validate_args
+        )
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         a, b, _ = self._stick_shapes(self.event_shape[0])
@@ -87,7 +97,9 @@ class StickBreaking(_Process):
 
     support = constraints.simplex
 
-    def __init__(self, concentration: Any, truncation: int, *, discount: Any = 0.0, validate_args: Any = None) -> None:
+    def __init__(
+        self, concentration: Any, truncation: int, *, discount: Any = 0.0, validate_args: Any = None
+    ) -> None:
         self._set(concentration, discount, checks.count("truncation", truncation, 2), validate_args)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -133,19 +145,27 @@ class ChineseRestaurant(_Process):
 
     support = _FirstAppearance()
 
-    def __init__(self, concentration: Any, num_draws: int, *, discount: Any = 0.0, validate_args: Any = None) -> None:
+    def __init__(
+        self, concentration: Any, num_draws: int, *, discount: Any = 0.0, validate_args: Any = None
+    ) -> None:
         self._set(concentration, discount, checks.count("num_draws", num_draws), validate_args)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = sample_shape + self.batch_shape
         words = jax.random.bits(key, (math.prod(shape), 2), jnp.uint32)
-        alpha, sigma = (jnp.broadcast_to(v, shape).ravel() for v in (self.concentration, self.discount))
-        return urn_labels(words, alpha, sigma, None, self.event_shape[0])[0].reshape(self.shape(sample_shape))
+        alpha, sigma = (
+            jnp.broadcast_to(v, shape).ravel() for v in (self.concentration, self.discount)
+        )
+        return urn_labels(words, alpha, sigma, None, self.event_shape[0])[0].reshape(
+            self.shape(sample_shape)
+        )
 
     @validate_sample
     def log_prob(self, value: Any) -> Array:
         n, sigma = self.event_shape[0], self.discount[..., None]
-        sizes = jnp.vectorize(lambda v: jnp.bincount(v, length=n), signature="(n)->(n)")(jnp.asarray(value, int))
+        sizes = jnp.vectorize(lambda v: jnp.bincount(v, length=n), signature="(n)->(n)")(
+            jnp.asarray(value, int)
+        )
         within = log_rising(1 - sigma, jnp.maximum(sizes - 1, 0).astype(sigma.dtype)).sum(-1)
         shared = log_partition_factor(self.concentration, self.discount, (sizes > 0).sum(-1), n)
         return within + shared - math.lgamma(n)
@@ -171,4 +191,6 @@ class LogGamma(Distribution):
 def _log_stick(log_depth: Array) -> Array:
     """log V, where −log(1 − V) = exp(log_depth)."""
     small = log_depth < -15
-    return jnp.where(small, log_depth, jnp.log(-jnp.expm1(-jnp.exp(jnp.where(small, 0, log_depth)))))
+    return jnp.where(
+        small, log_depth, jnp.log(-jnp.expm1(-jnp.exp(jnp.where(small, 0, log_depth))))
+    )

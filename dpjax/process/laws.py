@@ -97,7 +97,9 @@ def log_partition_factor(concentration: Array, discount: Any, num_clusters: Arra
     return opening + log_gamma(alpha + 1) - log_rising(jnp.asarray(n, alpha.dtype), alpha)
 
 
-def truncation_for(concentration: float, n: int, *, discount: float = 0.0, tolerance: float = 1e-3) -> int:
+def truncation_for(
+    concentration: float, n: int, *, discount: float = 0.0, tolerance: float = 1e-3
+) -> int:
     """The fewest components T for which n × E[mass of the T-th and later sticks] ≤ `tolerance`.
 
     That bounds the total variation between the laws of `n` draws under the truncated and the whole

@@ -35,9 +35,14 @@ def cluster_sizes(
     depends on the draws, so this runs on the host and not under `jit`.
     """
     rng, sigma = generator(key_words(key), "sizes"), checks.discount(discount)
-    alpha, n = checks.positive("concentration", concentration), checks.count("num_draws", num_draws, 0, 2**53)
+    alpha, n = (
+        checks.positive("concentration", concentration),
+        checks.count("num_draws", num_draws, 0, 2**53),
+    )
     if num_urns is not None:
-        alpha = np.repeat(alpha[..., None], checks.count("num_urns", num_urns, 1, _MOST_ENTRIES), -1)
+        alpha = np.repeat(
+            alpha[..., None], checks.count("num_urns", num_urns, 1, _MOST_ENTRIES), -1
+        )
     widest = expected_num_clusters(alpha.max(), n, discount=sigma)
     if widest > _MOST_CLUSTERS or widest * alpha.size > _MOST_ENTRIES:
         raise ValueError(

@@ -36,7 +36,9 @@ class RandomDistributions:
         """Each distribution's P(X ≤ x), of shape (sample, *x.shape)."""
         atoms, sums = self._sorted()
         sums = np.pad(sums, ((0, 0), (1, 0)))
-        return np.stack([s[np.searchsorted(a, x, "right")] for a, s in zip(atoms, sums, strict=True)])
+        return np.stack(
+            [s[np.searchsorted(a, x, "right")] for a, s in zip(atoms, sums, strict=True)]
+        )
 
     def cdf_band(self, x: Any, *, level: float = 0.95) -> Band:
         """The mean CDF at `x`, with its pointwise credible band."""
@@ -102,7 +104,9 @@ def stick_breaking(
     if hierarchical:
         values = base.draw(base_key, count, observed, first)
         keys = jax.random.split(atom_key, count)
-        atoms = np.asarray(jax.vmap(lambda k, v: base.given(v).sample(k, (used + 1,)))(keys, values))
+        atoms = np.asarray(
+            jax.vmap(lambda k, v: base.given(v).sample(k, (used + 1,)))(keys, values)
+        )
     else:
         atoms = np.asarray(base.sample(atom_key, (count, used + 1)))
     if observed is not None:

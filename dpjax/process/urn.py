@@ -182,6 +182,15 @@ _many_urns = device.tuned_jit(_urns, static_argnums=8)
 
 
 @functools.partial(jax.jit, static_argnums=7)
-def _one_urn(key: Array, base: Any, discount: Any, observed: Any, first: Any, alpha: Any, parameters: Any, n: int) -> Urn:
+def _one_urn(
+    key: Array,
+    base: Any,
+    discount: Any,
+    observed: Any,
+    first: Any,
+    alpha: Any,
+    parameters: Any,
+    n: int,
+) -> Urn:
     urns = _urns(key, base, discount, observed, first, 0, jnp.reshape(alpha, 1), parameters, n)
     return jax.tree.map(lambda array: array[0], urns)

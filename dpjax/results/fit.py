@@ -123,7 +123,9 @@ class Fit(abc.ABC):
         rhats = {name: rhat for name, (rhat, _) in self.convergence.items()}
         found = [diagnostics.disagreement(rhats, self.samples["num_clusters"].shape[1])]
         if (share := np.mean(self.samples.get("diverging", 0))) > 0.01:
-            found.append(f'{share:.1%} of the NUTS steps diverged; use method="collapsed" or "slice".')
+            found.append(
+                f'{share:.1%} of the NUTS steps diverged; use method="collapsed" or "slice".'
+            )
         return [text for text in found if text]
 
     def summary(self, *, level: float = 0.95) -> Summary:
@@ -135,7 +137,14 @@ class Fit(abc.ABC):
             rhat, ess = self.convergence[name]
             error = np.nan if self.approximate else diagnostics.mcse(values)
             values = values.astype(np.float64)
-            rows[name] = (values.mean(), values.std(), *np.quantile(values, tails), error, ess, rhat)
+            rows[name] = (
+                values.mean(),
+                values.std(),
+                *np.quantile(values, tails),
+                error,
+                ess,
+                rhat,
+            )
         columns = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "r_hat"]
         table = pandas.DataFrame.from_dict(rows, orient="index", columns=columns)
         notes = [*self.problems(), *self._remarks()]
@@ -156,13 +165,18 @@ class Fit(abc.ABC):
         tree = {
             name: xarray.Dataset(
                 variables,
-                {"chain": range(chains), "draw": range(0, draws, self.stride if name == "latent" else 1)},
+                {
+                    "chain": range(chains),
+                    "draw": range(0, draws, self.stride if name == "latent" else 1),
+                },
             )
             for name, variables in groups.items()
             if variables
         }
         data, model = self._stored()
-        shared = {name: getattr(self, name) for name in ("stride", "method", "discount", "provenance")}
+        shared = {
+            name: getattr(self, name) for name in ("stride", "method", "discount", "provenance")
+        }
         attrs = files.header(self.kind, fit=shared, model=model, order=list(self.samples))
         root = xarray.Dataset(attrs=attrs | {"approximate": int(self.approximate)})
         return xarray.DataTree.from_dict({"/": root, **tree, "observed_data": xarray.Dataset(data)})
@@ -171,9 +185,15 @@ class Fit(abc.ABC):
     def from_datatree(cls, tree: "DataTree") -> Self:
         """The inverse of `to_datatree`."""
         details = files.details(tree)
-        groups = [tree[name].dataset for name in ("posterior", "latent", "sample_stats") if name in tree]
-        found = {name: values.values for group in groups for name, values in group.data_vars.items()}
-        data = {str(name): values.values for name, values in tree["observed_data"].data_vars.items()}
+        groups = [
+            tree[name].dataset for name in ("posterior", "latent", "sample_stats") if name in tree
+        ]
+        found = {
+            name: values.values for group in groups for name, values in group.data_vars.items()
+        }
+        data = {
+            str(name): values.values for name, values in tree["observed_data"].data_vars.items()
+        }
         samples = {name: found[name] for name in details["order"]}
         return cls(samples=samples, **details["fit"], **cls._restored(data, details["model"]))
 

@@ -76,7 +76,11 @@ class Problem(abc.ABC):
 
     @abc.abstractmethod
     def start(
-        self, model: Any, kernel: Kernel, concentrations: np.ndarray, rngs: list[np.random.Generator]
+        self,
+        model: Any,
+        kernel: Kernel,
+        concentrations: np.ndarray,
+        rngs: list[np.random.Generator],
     ) -> tuple[Kernel, Any]:
         """`kernel`, with more slots if it needs them, and a first state with one lane for each rng."""
 
@@ -95,11 +99,17 @@ class Run:
     A chain's random numbers depend only on `seed`, its concentration and its index.
     """
 
-    def __init__(self, problem: Problem, seed: tuple[int, ...], concentrations: Any, length: Length) -> None:
+    def __init__(
+        self, problem: Problem, seed: tuple[int, ...], concentrations: Any, length: Length
+    ) -> None:
         self.problem, self.seed = problem, seed
         self.length = length.completed(problem.default_length)
         self.prior = _checked_prior(concentrations)
-        grid = [None] if self.prior is not None else checks.grid("concentration", concentrations).tolist()
+        grid = (
+            [None]
+            if self.prior is not None
+            else checks.grid("concentration", concentrations).tolist()
+        )
         if len(set(grid)) < len(grid):
             raise ValueError(f"a concentration is listed twice in {concentrations!r:.80}")
         self.grid: list[Any] = grid
@@ -155,7 +165,11 @@ class Run:
             "versions": files.versions(),
             "device": device.device_name(),
         }
-        common = {"stride": schedule.stride, "method": self.problem.method, "provenance": provenance}
+        common = {
+            "stride": schedule.stride,
+            "method": self.problem.method,
+            "provenance": provenance,
+        }
         return [
             self.problem.fit(
                 {name: values[i * count : (i + 1) * count] for name, values in draws.items()},
@@ -199,7 +213,9 @@ class Run:
     def _batches(self) -> list[driver.Batch]:
         model = self.problem.model(self.prior)
         chains = [(alpha, index) for alpha in self.grid for index in range(self.num_chains)]
-        capacities = {a: self.problem.capacity(self._typical() if a is None else a) for a in self.grid}
+        capacities = {
+            a: self.problem.capacity(self._typical() if a is None else a) for a in self.grid
+        }
         # A CPU pays only for the slots in use, so one capacity, and one compilation, serves all.
         if not device.is_wide() and not self.problem.kernel(8).restarts:
             capacities = dict.fromkeys(self.grid, max(capacities.values()))
@@ -207,21 +223,27 @@ class Run:
         while first < len(chains):
             capacity = capacities[chains[first][0]]
             if not first or capacity != capacities[chains[first - 1][0]]:
-                ends = (i for i in range(first, len(chains)) if capacities[chains[i][0]] != capacity)
+                ends = (
+                    i for i in range(first, len(chains)) if capacities[chains[i][0]] != capacity
+                )
                 end = next(ends, len(chains))
                 lanes = self.problem.num_lanes(end - first)
             own = chains[first : min(first + lanes, end)]
-            batches.append(self._batch(model, capacity, own + own[-1:] * (lanes - len(own)), len(own)))
+            batches.append(
+                self._batch(model, capacity, own + own[-1:] * (lanes - len(own)), len(own))
+            )
             first += len(own)
         return batches
 
     def _batch(self, model: Any, capacity: int, lanes: list[Any], num_chains: int) -> driver.Batch:
         def start(kernel: Kernel | None) -> tuple[Kernel, Any]:
             rngs = [generator(self.seed, "start", *lane) for lane in lanes]
-            alphas = np.array([
-                self._typical() * rng.lognormal(0, 0.5) if alpha is None else alpha
-                for (alpha, _), rng in zip(lanes, rngs, strict=True)
-            ])
+            alphas = np.array(
+                [
+                    self._typical() * rng.lognormal(0, 0.5) if alpha is None else alpha
+                    for (alpha, _), rng in zip(lanes, rngs, strict=True)
+                ]
+            )
             if self.prior is not None:
                 alphas = np.where(np.asarray(self.prior.support(alphas)), alphas, self._typical())
             kernel = kernel or self.problem.kernel(capacity, self.schedule.num_warmup)
@@ -267,7 +289,9 @@ def progress_bar(runs: Sequence[Run], shown: bool) -> Iterator[Callable[[Any], N
 
         def advance(_: Any) -> None:
             total = sum(len(run.batches) * run.schedule.num_sweeps for run in runs)
-            done = sum(min(b.num_done, run.schedule.num_sweeps) for run in runs for b in run.batches)
+            done = sum(
+                min(b.num_done, run.schedule.num_sweeps) for run in runs for b in run.batches
+            )
             bar.update(task, completed=done, total=total)
 
         yield advance

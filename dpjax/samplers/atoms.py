@@ -58,7 +58,9 @@ def draw_atoms(stream: Stream, sizes: Array, state: State, discount: Any) -> Ato
     occupied = index < state.num_clusters
     alpha, count = state.concentration.astype(dtype), state.num_clusters.astype(dtype)
     sigma = jnp.maximum(discount, 1e-12)
-    shapes = jnp.concatenate([(alpha / sigma + count)[None], jnp.where(occupied, sizes - discount, 1)])
+    shapes = jnp.concatenate(
+        [(alpha / sigma + count)[None], jnp.where(occupied, sizes - discount, 1)]
+    )
     log_gammas = stream.log_gamma(shapes)
     rate = jnp.where(discount > 0, sigma * jnp.exp(log_gammas[0] - log_gamma(1 - sigma)), alpha)
 
@@ -80,13 +82,17 @@ def draw_atoms(stream: Stream, sizes: Array, state: State, discount: Any) -> Ato
     return Atoms(log_weights, top, occupied[-1] | candidate[-1])
 
 
-def draw_components(stream: Stream, model: Model, state: State, stats: Array) -> tuple[Array, Atoms]:
+def draw_components(
+    stream: Stream, model: Model, state: State, stats: Array
+) -> tuple[Array, Atoms]:
     """Each slot's η, (capacity, S, lanes), with its log weight added to the constant; and the atoms.
 
     A light cluster keeps its parameters, but its constant is `OFF`.
     """
     atoms = draw_atoms(stream, stats[:, 0], state, model.discount)
-    natural = model.family.natural(model.family.draw(stream.split(stats.dtype), stats.swapaxes(0, 1)))
+    natural = model.family.natural(
+        model.family.draw(stream.split(stats.dtype), stats.swapaxes(0, 1))
+    )
     # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
     finite = (jnp.abs(natural) < -OFF).all(0)
     constant = jnp.where(finite & (atoms.log_weights > OFF), natural[0] + atoms.log_weights, OFF)

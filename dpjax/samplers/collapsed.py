@@ -27,7 +27,9 @@ class Collapsed(Kernel):
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
         top = jnp.minimum(state.num_clusters.max() + 1, self.capacity)
         # Statistics are summed afresh in every sweep, so that rounding does not build up.
-        stats = slots.sum_by_slot(state.labels, self.capacity, top, model.family.statistics, model.x)
+        stats = slots.sum_by_slot(
+            state.labels, self.capacity, top, model.family.statistics, model.x
+        )
         draw = record(model, state, stats, top)
         overflow = jnp.zeros(state.num_clusters.shape, bool)
         if self.gibbs:

@@ -17,7 +17,6 @@ from dpjax.samplers.kernel import Kernel
 Draws = dict[str, np.ndarray]
 
 
-
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """Which sweeps are kept. Variables with an entry for each row are kept every `stride` draws."""

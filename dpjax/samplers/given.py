@@ -28,5 +28,7 @@ class MeanField(Kernel):
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
         natural, bound = state.stats
         labels, count, _ = recover_labels(stream, model, natural)
-        state = refresh_concentration(stream, model, state._replace(labels=labels, num_clusters=count))
+        state = refresh_concentration(
+            stream, model, state._replace(labels=labels, num_clusters=count)
+        )
         return state, Info(partition_draw(state) | {"bound": bound}, jnp.zeros(count.shape, bool))

@@ -64,7 +64,11 @@ def occupancy(stats: Array, top: Any) -> tuple[Array, Array]:
 
 
 def choose_slot(
-    logits: Array, uniform: Array, top: Any, weight: Callable[..., Any] | None = None, *arrays: Array
+    logits: Array,
+    uniform: Array,
+    top: Any,
+    weight: Callable[..., Any] | None = None,
+    *arrays: Array,
 ) -> tuple[Array, Array]:
     """Draw slots with probability ∝ weight(k, *rows) × exp(logits); also return a spent buffer.
 

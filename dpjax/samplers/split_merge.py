@@ -98,7 +98,13 @@ def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -
 
 
 def _accept(
-    model: Model, state: State, pair: _Pair, halves: Array, log_q: Array, sides: Array, threshold: Array
+    model: Model,
+    state: State,
+    pair: _Pair,
+    halves: Array,
+    log_q: Array,
+    sides: Array,
+    threshold: Array,
 ) -> Move:
     sigma, dtype, n = model.discount, halves.dtype, len(state.labels)
     splitting = pair.owners[0] == pair.owners[1]

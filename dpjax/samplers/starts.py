@@ -3,7 +3,9 @@
 import numpy as np
 
 
-def scattered_labels(rng: np.random.Generator, x: np.ndarray, most: int, exactly: bool = False) -> np.ndarray:
+def scattered_labels(
+    rng: np.random.Generator, x: np.ndarray, most: int, exactly: bool = False
+) -> np.ndarray:
     """Between 1 and `most` clusters of the rows of `x`, around centres spread by k-means++."""
     count = most if exactly else int(np.exp(rng.uniform(0, np.log(most + 1))))
     labels = np.zeros(len(x), np.int32)

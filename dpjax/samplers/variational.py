@@ -86,10 +86,14 @@ class Variational:
         first, rows = int(rng.integers(len(self.blocks))), None
         wanted, q = _SEARCH_ROWS, None
         while rows is None or (rows.count < len(self.blocks) and rows.count * self.size < wanted):
-            rows = Rows(first, min(-(-2 * wanted // self.size) // (1 if rows else 2), len(self.blocks)))
+            rows = Rows(
+                first, min(-(-2 * wanted // self.size) // (1 if rows else 2), len(self.blocks))
+            )
             if q is None:
                 x = self.x[:, self._indices(rows)]
-                q = Approximation(host.cluster_statistics(self.family, x, np.zeros((1, x.shape[1]), int)), 0)
+                q = Approximation(
+                    host.cluster_statistics(self.family, x, np.zeros((1, x.shape[1]), int)), 0
+                )
             q = self.search(rng, self.ascend(q.stats, concentration, rows, 1), concentration, rows)
             wanted = _ROWS_PER_COMPONENT * q.stats.shape[1] // 2
         assert q is not None
@@ -141,7 +145,11 @@ class Variational:
         return Approximation(stats, self._bound(stats, entropy, alpha))
 
     def search(
-        self, rng: np.random.Generator, q: Approximation, alpha: float, rows: Rows,
+        self,
+        rng: np.random.Generator,
+        q: Approximation,
+        alpha: float,
+        rows: Rows,
         patience: int = _PATIENCE,
     ) -> Approximation:
         """Split every component, merge back what does not pay, delete; until that stops paying."""
@@ -149,7 +157,9 @@ class Variational:
         q = self._delete(self._merge(q, alpha, rows), alpha, rows)
         while failures < patience and q.stats.shape[1] <= _MOST_COMPONENTS // 2:
             halves = _halve(rng, x, self.labels(q.stats, alpha, x))
-            trial = self.ascend(host.cluster_statistics(self.family, x, halves[None]), alpha, rows, 5)
+            trial = self.ascend(
+                host.cluster_statistics(self.family, x, halves[None]), alpha, rows, 5
+            )
             trial = self._delete(self._merge(trial, alpha, rows), alpha, rows)
             grew = trial.bound > q.bound + 1 and trial.stats.shape[1] != q.stats.shape[1]
             failures = 0 if grew else failures + 1
@@ -197,7 +207,10 @@ class Variational:
         if not len(pairs):
             return pairs
         gain = np.concatenate(
-            [self._merge_gain(stats, alpha, p) for p in np.array_split(pairs, len(pairs) // 4096 + 1)]
+            [
+                self._merge_gain(stats, alpha, p)
+                for p in np.array_split(pairs, len(pairs) // 4096 + 1)
+            ]
         )
         taken: set[int] = set()
         chosen = []
@@ -220,7 +233,9 @@ class Variational:
 
     def _minibatches(self, stats: np.ndarray, alpha: float, count: int) -> np.ndarray:
         """Natural-gradient steps (Hoffman et al. 2013), for two passes over the data."""
-        for step in itertools.takewhile(lambda t: t * count < 2 * len(self.blocks), itertools.count()):
+        for step in itertools.takewhile(
+            lambda t: t * count < 2 * len(self.blocks), itertools.count()
+        ):
             batch = self._expect(stats, alpha, Rows(step * count % len(self.blocks), count))[0]
             rate = (step + 2) ** -0.7
             stats = _largest_first((1 - rate) * stats + rate * batch * (self.n / batch[0].sum()))

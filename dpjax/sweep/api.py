@@ -13,13 +13,19 @@ from dpjax.results.run import Length, Run
 from dpjax.sweep.result import Sweep
 
 
-def sweep_mixture(key: Array, data: Any, concentrations: Any, *, progress: bool = False, **options: Any) -> Sweep:
+def sweep_mixture(
+    key: Array, data: Any, concentrations: Any, *, progress: bool = False, **options: Any
+) -> Sweep:
     """Fit one mixture at each concentration. Options are those of `fit_mixture`.
 
     All values and chains share one compilation. A value's chains do not depend on which other
     values are swept, so they equal those of `fit_mixture` with the same key and method.
     """
-    seed, grid, length = key_words(key), checks.grid("concentration", concentrations), _length(options)
+    seed, grid, length = (
+        key_words(key),
+        checks.grid("concentration", concentrations),
+        _length(options),
+    )
     run = Run(mixture_problem(data, grid, **options), seed, grid, length)
     fits = run.execute(progress)
     run.warn(fits)
@@ -27,10 +33,21 @@ def sweep_mixture(key: Array, data: Any, concentrations: Any, *, progress: bool 
 
 
 def sweep_growth(
-    key: Array, subject: Any, time: Any, value: Any, concentrations: Any, *, progress: bool = False, **options: Any
+    key: Array,
+    subject: Any,
+    time: Any,
+    value: Any,
+    concentrations: Any,
+    *,
+    progress: bool = False,
+    **options: Any,
 ) -> Sweep:
     """Fit the growth model at each concentration. Options are those of `fit_growth`."""
-    seed, grid, length = key_words(key), checks.grid("concentration", concentrations), _length(options)
+    seed, grid, length = (
+        key_words(key),
+        checks.grid("concentration", concentrations),
+        _length(options),
+    )
     run = Run(growth_problem(subject, time, value, **options), seed, grid, length)
     fits = run.execute(progress)
     run.warn(fits)

@@ -32,9 +32,13 @@ class Checkpoints:
                 with np.load(path, allow_pickle=False) as file:
                     arrays = dict(file)
             except (zipfile.BadZipFile, EOFError, ValueError) as error:
-                raise ValueError(f"the checkpoint {path} is damaged; delete the folder {self.folder} to redo its part") from error
+                raise ValueError(
+                    f"the checkpoint {path} is damaged; delete the folder {self.folder} to redo its part"
+                ) from error
             batch.num_done, capacity, kept = map(int, arrays["progress"])
-            draws = {name[6:]: values for name, values in arrays.items() if name.startswith("draws/")}
+            draws = {
+                name[6:]: values for name, values in arrays.items() if name.startswith("draws/")
+            }
             batch.chunks = batch.chunks[:kept] + [draws] * bool(draws)
             leaves = [values for name, values in arrays.items() if name.startswith("state/")]
             batch.kernel, batch.start = None, self._resumed(capacity, leaves)
@@ -50,17 +54,26 @@ class Checkpoints:
         # A kernel that restarted has dropped its chunks.
         continues = self._saved_chunks and batch.chunks and batch.chunks[0] is self._saved_chunks[0]
         kept = len(self._saved_chunks) if continues else 0
-        arrays: dict[str, Any] = {"progress": np.array([batch.num_done, batch.kernel.capacity, kept])}
+        arrays: dict[str, Any] = {
+            "progress": np.array([batch.num_done, batch.kernel.capacity, kept])
+        }
         arrays |= {f"state/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(batch.state))}
         if new := batch.chunks[kept:]:
-            joined = {k: np.concatenate([c[k] for c in new], min(v.ndim - 1, 1)) for k, v in new[0].items()}
+            joined = {
+                k: np.concatenate([c[k] for c in new], min(v.ndim - 1, 1))
+                for k, v in new[0].items()
+            }
             batch.chunks[kept:] = [joined]
             arrays |= {f"draws/{name}": values for name, values in joined.items()}
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         self.folder.mkdir(parents=True, exist_ok=True)
         files.write_bytes(self._path(), buffer.getbuffer())
-        self._next, self._saved_chunks, self._saved_at = self._next + 1, list(batch.chunks), time.monotonic()
+        self._next, self._saved_chunks, self._saved_at = (
+            self._next + 1,
+            list(batch.chunks),
+            time.monotonic(),
+        )
 
     def _path(self) -> Path:
         return self.folder / f"{self.prefix}-{self._next:06}.npz"
@@ -72,6 +85,8 @@ class Checkpoints:
             kernel, state = self._start(larger)
             if larger is not None:
                 return kernel, state
-            return dataclasses.replace(kernel, capacity=capacity), jax.tree.unflatten(jax.tree.structure(state), leaves)
+            return dataclasses.replace(kernel, capacity=capacity), jax.tree.unflatten(
+                jax.tree.structure(state), leaves
+            )
 
         return start

@@ -42,12 +42,16 @@ class Gap(NamedTuple):
 class Pool:
     """Counts of K by concentration and by block of chains, and the g that they imply."""
 
-    def __init__(self, concentrations: np.ndarray, num_clusters: np.ndarray, n: int, discount: float) -> None:
+    def __init__(
+        self, concentrations: np.ndarray, num_clusters: np.ndarray, n: int, discount: float
+    ) -> None:
         self.concentrations, self.n, self.discount = concentrations, n, discount
         _, chains, draws = num_clusters.shape
         stretches = min(-(-_FEWEST_BLOCKS // chains), draws)
         self.num_blocks = min(chains * stretches, _MOST_BLOCKS)
-        block = (np.arange(chains)[:, None] * stretches + np.arange(draws) * stretches // draws) % self.num_blocks
+        block = (
+            np.arange(chains)[:, None] * stretches + np.arange(draws) * stretches // draws
+        ) % self.num_blocks
         seen = np.bincount(num_clusters.ravel()) > 0
         self.support = np.flatnonzero(seen)
         self._cell = block * len(self.support) + (np.cumsum(seen) - 1)[num_clusters]
@@ -57,16 +61,25 @@ class Pool:
     def gaps(self) -> list[Gap]:
         """The neighbours that overlap too little."""
         order = np.argsort(self.concentrations)
-        shares, values = self.counts.sum(1)[order] / self.counts[0].sum(), self.concentrations[order]
+        shares, values = (
+            self.counts.sum(1)[order] / self.counts[0].sum(),
+            self.concentrations[order],
+        )
         overlaps = np.minimum(shares[1:], shares[:-1]).sum(1)
-        return [Gap(*gap) for gap in zip(values[:-1], values[1:], overlaps, strict=True) if gap[2] < LEAST_OVERLAP]
+        return [
+            Gap(*gap)
+            for gap in zip(values[:-1], values[1:], overlaps, strict=True)
+            if gap[2] < LEAST_OVERLAP
+        ]
 
     def log_terms(self, grid: np.ndarray) -> np.ndarray:
         """log g(K) w(α, K), of shape (1 + blocks, grid, K): from all draws, then less each block."""
         if self._log_g is None:
             swept = self._log_weights(self.concentrations)
             counts = _leave_out(self.counts.swapaxes(0, 1))
-            whole, free = _solve(counts[0], swept, _chained_guess(counts[0], swept, self.concentrations))
+            whole, free = _solve(
+                counts[0], swept, _chained_guess(counts[0], swept, self.concentrations)
+            )
             self._log_g = np.stack([whole, *(_solve(own, swept, free)[0] for own in counts[1:])])
         return self._log_g[:, None] + self._log_weights(grid)
 
@@ -91,11 +104,16 @@ class Pool:
 
     def _sums(self, values: np.ndarray | None) -> np.ndarray:
         size = self.num_blocks * len(self.support)
-        rows = [np.bincount(c.ravel(), None if values is None else values[j].ravel(), size) for j, c in enumerate(self._cell)]
+        rows = [
+            np.bincount(c.ravel(), None if values is None else values[j].ravel(), size)
+            for j, c in enumerate(self._cell)
+        ]
         return np.reshape(rows, (len(rows), self.num_blocks, -1)).astype(float)
 
     def _log_weights(self, grid: np.ndarray) -> np.ndarray:
-        return log_concentration_weights(grid, self.n, self.support[-1], self.discount)[..., self.support - 1]
+        return log_concentration_weights(grid, self.n, self.support[-1], self.discount)[
+            ..., self.support - 1
+        ]
 
 
 def _leave_out(blocks: np.ndarray) -> np.ndarray:
@@ -104,16 +122,22 @@ def _leave_out(blocks: np.ndarray) -> np.ndarray:
     return np.concatenate([total, total - blocks])
 
 
-def _chained_guess(counts: np.ndarray, log_weights: np.ndarray, concentrations: np.ndarray) -> np.ndarray:
+def _chained_guess(
+    counts: np.ndarray, log_weights: np.ndarray, concentrations: np.ndarray
+) -> np.ndarray:
     """log Z at each concentration, from the values of K that it shares with its neighbour."""
     order, free = np.argsort(concentrations), np.zeros(len(counts))
     log_g = np.log(counts + 0.5) - log_weights
     for a, b in itertools.pairwise(order):
-        free[b] = free[a] + np.average(log_g[a] - log_g[b], weights=np.minimum(counts[a], counts[b]) + 1e-9)
+        free[b] = free[a] + np.average(
+            log_g[a] - log_g[b], weights=np.minimum(counts[a], counts[b]) + 1e-9
+        )
     return free
 
 
-def _solve(counts: np.ndarray, log_weights: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _solve(
+    counts: np.ndarray, log_weights: np.ndarray, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The maximum-likelihood log g and log Z, by Newton's method on a convex function of log Z."""
     drawn, seen = counts.sum(1), counts.sum(0)
 

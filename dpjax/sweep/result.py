@@ -56,7 +56,10 @@ class Sweep:
     @functools.cached_property
     def samples(self) -> dict[str, np.ndarray]:
         """The fits' samples, of shape (concentration, chain, draw, ...)."""
-        return {name: np.stack([fit.samples[name] for fit in self.fits]) for name in self.fits[0].samples}
+        return {
+            name: np.stack([fit.samples[name] for fit in self.fits])
+            for name in self.fits[0].samples
+        }
 
     def log_evidence(self, grid: Any = None) -> np.ndarray:
         """log p(data | concentration) at any values, less that of the best swept value."""
@@ -73,7 +76,11 @@ class Sweep:
         definition does not involve the concentration.
         """
         if isinstance(quantity, str):
-            names = [name for name, v in self.samples.items() if v.ndim == 3 and name not in ("concentration", "log_joint")]
+            names = [
+                name
+                for name, v in self.samples.items()
+                if v.ndim == 3 and name not in ("concentration", "log_joint")
+            ]
             quantity = self.samples[checks.choice("quantity", quantity, names)]
         values = checks.finite("quantity", quantity)
         if values.shape != (shape := self.samples["num_clusters"].shape):
@@ -119,8 +126,13 @@ class Sweep:
         partitions = self.partitions()
         table = pandas.DataFrame([summary_row(fit) for fit in self.fits])
         table["concentration"] = self.concentrations
-        table["prior_num_clusters"] = expected_num_clusters(self.concentrations, partitions.shape[1], discount=self.fits[0].discount)
-        table["ari_to_previous"] = [np.nan, *map(adjusted_rand_index, partitions[:-1], partitions[1:])]
+        table["prior_num_clusters"] = expected_num_clusters(
+            self.concentrations, partitions.shape[1], discount=self.fits[0].discount
+        )
+        table["ari_to_previous"] = [
+            np.nan,
+            *map(adjusted_rand_index, partitions[:-1], partitions[1:]),
+        ]
         if self.can_pool:
             evidence = self._pool.estimate(self._pool.log_evidence(self.concentrations))
             table["log_evidence"], table["log_evidence_mcse"] = evidence
@@ -133,8 +145,13 @@ class Sweep:
         tree = self.fits[0].to_datatree()
         for name in [name for name in tree.children if name != "observed_data"]:
             one = tree[name].to_dataset().drop_vars("concentration", errors="ignore")
-            variables = {k: (("concentration", *v.dims), self.samples[str(k)]) for k, v in one.data_vars.items()}
-            tree[name] = xarray.Dataset(variables, {**one.coords, "concentration": self.concentrations})
+            variables = {
+                k: (("concentration", *v.dims), self.samples[str(k)])
+                for k, v in one.data_vars.items()
+            }
+            tree[name] = xarray.Dataset(
+                variables, {**one.coords, "concentration": self.concentrations}
+            )
         tree.attrs["swept"] = 1
         return tree
 
@@ -156,7 +173,12 @@ class Sweep:
     @functools.cached_property
     def _pool(self) -> Pool:
         counts = np.stack([fit.samples["num_clusters"] for fit in self.fits])
-        return Pool(self.concentrations, counts, self.fits[0].samples["labels"].shape[-1], self.fits[0].discount)
+        return Pool(
+            self.concentrations,
+            counts,
+            self.fits[0].samples["labels"].shape[-1],
+            self.fits[0].discount,
+        )
 
     def _on(self, grid: Any, replicates: Any) -> Estimate:
         grid = self.concentrations if grid is None else checks.positive("concentration", grid)
@@ -165,14 +187,21 @@ class Sweep:
 
     def _checked(self, grid: np.ndarray) -> np.ndarray:
         if self.fits[0].approximate:
-            raise ValueError(f"draws from method {self.fits[0].method!r} are approximate, and cannot be pooled")
+            raise ValueError(
+                f"draws from method {self.fits[0].method!r} are approximate, and cannot be pooled"
+            )
         if not self.can_pool:
             raise ValueError(" ".join(self.gaps()))
         for gap in self.gaps():
             _warn(gap)
         outside = grid[(grid < self.concentrations.min()) | (grid > self.concentrations.max())]
-        if len(outside) and (draws := self._pool.effective_draws(outside)).min() < _FEWEST_EFFECTIVE_DRAWS:
-            _warn(f"Concentration {outside[draws.argmin()]:.3g} is too far outside the sweep; add it.")
+        if (
+            len(outside)
+            and (draws := self._pool.effective_draws(outside)).min() < _FEWEST_EFFECTIVE_DRAWS
+        ):
+            _warn(
+                f"Concentration {outside[draws.argmin()]:.3g} is too far outside the sweep; add it."
+            )
         return grid
 
 
@@ -192,7 +221,11 @@ def summary_row(fit: Fit) -> dict[str, Any]:
         "num_chains": counts.shape[0],
         "num_samples": counts.shape[1],
     }
-    others = [name for name in fit.convergence if name not in ("concentration", "num_clusters", "log_joint")]
+    others = [
+        name
+        for name in fit.convergence
+        if name not in ("concentration", "num_clusters", "log_joint")
+    ]
     return row | {name: fit.samples[name].mean() for name in others}
 
 

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import dpjax
+from dpjax.core import device
+from experiments.data import standardized
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Commands share compiled programs with each other, and leave the user's cache alone."""
+    folder = str(tmp_path_factory.getbasetemp() / "compiled")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture(params=["loops", "wide"])
+def form(request):
+    """Runs a test with the CPU's algorithms and with the accelerator's."""
+    if request.param == "loops" and jax.default_backend() != "cpu":
+        pytest.skip("the loops are for a CPU")
+    with device.wide(request.param == "wide"):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def vellore():
+    folder = Path(os.environ.get("DPJAX_VELLORE", ROOT.parent / "shared" / "data" / "vellore"))
+    if not folder.is_dir():
+        pytest.skip("set DPJAX_VELLORE to the folder of the Vellore data")
+    return folder
+
+
+def reference_model(name):
+    """Standardised data and the prior under which E[K] is known."""
+    return standardized(dpjax.datasets.load(name).to_numpy(float))
+
+
+REFERENCE_K = {"galaxies": (7.23, 0.01, 1.60), "faithful": (5.33, 0.02, 1.39)}

@@ -1,0 +1,156 @@
+"""Exact answers by enumeration, written from the textbook formulas and sharing no code with dpjax."""
+
+import functools
+
+import numpy as np
+from scipy import stats
+from scipy.special import gammaln, logsumexp, multigammaln
+
+import dpjax
+
+
+@functools.cache
+def partitions(n):
+    """Every partition of n items, as labels in order of first appearance."""
+    rows = [[0]]
+    for _ in range(n - 1):
+        rows = [[*row, label] for row in rows for label in range(max(row) + 2)]
+    return np.array(rows)
+
+
+def log_prior(labels, alpha, sigma=0.0, start=0):
+    """The log probability of labels[start:] given those before, by the urn's own rule."""
+    total = 0.0
+    for i in range(start, len(labels)):
+        size = np.sum(labels[:i] == labels[i])
+        weight = size - sigma if size else alpha + sigma * len(set(labels[:i]))
+        total = total + np.log(weight / (alpha + i))
+    return total
+
+
+def gaussian_marginal(x, mean, kappa, df, scale):
+    n, d = x.shape
+    centred, gap = x - x.mean(0), x.mean(0) - mean
+    posterior = scale + centred.T @ centred + kappa * n / (kappa + n) * np.outer(gap, gap)
+    return (
+        multigammaln((df + n) / 2, d)
+        - multigammaln(df / 2, d)
+        + df / 2 * np.linalg.slogdet(scale)[1]
+        - (df + n) / 2 * np.linalg.slogdet(posterior)[1]
+        + d / 2 * np.log(kappa / (kappa + n))
+        - n * d / 2 * np.log(np.pi)
+    )
+
+
+def diagonal_marginal(x, mean, kappa, df, scale):
+    return sum(gaussian_marginal(c[:, None], mean, kappa, df, np.array([[scale]])) for c in x.T)
+
+
+def poisson_marginal(x, shape, rate):
+    total = x.sum(0)
+    terms = gammaln(shape + total) - gammaln(shape) + shape * np.log(rate)
+    return (terms - (shape + total) * np.log(rate + len(x))).sum() - gammaln(x + 1).sum()
+
+
+def categorical_marginal(x, levels, pseudocount):
+    total = 0.0
+    for column, count in zip(x.T, levels, strict=True):
+        for i, value in enumerate(column):
+            total += np.log((pseudocount + np.sum(column[:i] == value)) / (count * pseudocount + i))
+    return total
+
+
+def regression_marginal(x, covariates):
+    design = np.column_stack([np.ones(len(x)), x[:, :-1]])
+    shape = 1.5 / 3 * (np.eye(len(x)) + design @ design.T / 0.5)
+    response = stats.multivariate_t(np.zeros(len(x)), shape, 3).logpdf(x[:, -1])
+    return response + (
+        diagonal_marginal(x[:, :-1], 0, 0.1, 3, 0.5) if covariates == "gaussian" else 0
+    )
+
+
+def case(name, n=7):
+    """Tiny data, a family, and the log marginal likelihood of a subset of the rows."""
+    rng = np.random.default_rng(len(name))
+    if name.startswith("gaussian"):
+        d = int(name[8:])
+        root = np.eye(d) + 0.3 * rng.normal(size=(d, d))
+        prior = {
+            "mean": 10 + rng.normal(size=d),
+            "kappa": 0.4,
+            "df": d + 1.5,
+            "scale": 4 * root @ root.T,
+        }
+        data = 10 + 2 * rng.normal(size=(n, d))
+        return data, dpjax.Gaussian(**prior), lambda r: gaussian_marginal(data[r], **prior)
+    if name == "diagonal":
+        data, prior = rng.normal(size=(n, 3)), {"mean": 0.3, "kappa": 0.5, "df": 2.5, "scale": 1.2}
+        return data, dpjax.DiagonalGaussian(**prior), lambda r: diagonal_marginal(data[r], **prior)
+    if name == "poisson":
+        data = rng.poisson(rng.gamma(2, 2, (n, 2)))
+        return (
+            data,
+            dpjax.Poisson(shape=1.5, rate=0.4),
+            lambda r: poisson_marginal(data[r], 1.5, 0.4),
+        )
+    if name in ("categorical", "bernoulli"):
+        levels = (3, 2, 4) if name == "categorical" else (2, 2, 2)
+        data = np.column_stack([rng.permutation(n) % count for count in levels])
+        family = (dpjax.Categorical if name == "categorical" else dpjax.Bernoulli)(pseudocount=0.6)
+        return data, family, lambda r: categorical_marginal(data[r], levels, 0.6)
+    data, covariates = rng.normal(size=(n, 3)), "fixed" if name.endswith("fixed") else "gaussian"
+    standard = (data - np.median(data, 0)) / data.std(0)
+    family = dpjax.LinearRegression(kappa=0.5, df=3, scale=1.5, covariates=covariates)
+    jacobian = -np.log(data.std(0)[-1:] if covariates == "fixed" else data.std(0)).sum()
+    return (
+        data,
+        family,
+        lambda r: regression_marginal(standard[r], covariates) + len(standard[r]) * jacobian,
+    )
+
+
+def log_joint(marginal, n, alpha, sigma=0.0):
+    """log p(data, partition) for every partition; `alpha` may be an array."""
+    cached = functools.cache(lambda rows: marginal(list(rows)))
+    return np.array(
+        [
+            log_prior(z, alpha, sigma) + sum(cached(tuple(np.flatnonzero(z == k))) for k in set(z))
+            for z in partitions(n)
+        ]
+    )
+
+
+def features(labels):
+    """Indicators of each value of K, and of each pair being together."""
+    n = labels.shape[-1]
+    counts = (np.diff(np.sort(labels, -1)) != 0).sum(-1) + 1
+    i, j = np.triu_indices(n, 1)
+    return np.concatenate(
+        [counts[..., None] == np.arange(1, n + 1), labels[..., i] == labels[..., j]], -1
+    )
+
+
+def posterior(marginal, n, alpha=1.0, sigma=0.0):
+    """The exact means of `features`, and of alpha, which may be a frozen SciPy prior."""
+    grid = np.array([alpha])
+    if hasattr(alpha, "ppf"):
+        grid = alpha.ppf((np.arange(400) + 0.5) / 400)
+    logs = log_joint(marginal, n, grid, sigma)
+    weights = np.exp(logs - logsumexp(logs))
+    return weights.sum(1) @ features(partitions(n)), weights.sum(0) @ grid
+
+
+def assert_means(draws, expected, precision, sigmas=4.5):
+    """(chain, draw, ...) means agree with `expected` within Monte Carlo error, by batch means.
+
+    The errors must themselves be below `precision`, so that the test can detect something.
+    """
+    chains, length = draws.shape[:2]
+    each = -(-48 // chains)
+    batches = draws[:, : length // each * each].reshape(chains * each, length // each, -1).mean(1)
+    error = batches.std(0, ddof=1) / len(batches) ** 0.5
+    assert error.max() < precision
+    slack = 30 / (chains * length)  # events too rare for a normal approximation
+    np.testing.assert_array_less(
+        np.abs(batches.mean(0) - np.ravel(expected)), sigmas * error + slack
+    )

@@ -1,0 +1,292 @@
+"""The commands, their folders and their reports."""
+
+import errno
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT
+
+import dpjax
+from dpjax.app import cli, commands, folder
+from dpjax.app.config import parse_config, read_config
+from dpjax.results import files
+
+CONFIG = """
+concentration = [0.5, 2.0]
+num_chains = 48
+num_warmup = 100
+num_samples = 1500
+target_ess = 20000
+max_samples = 3000
+checkpoint_seconds = 0
+"""
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process; returns what it printed, or raises SystemExit."""
+    monkeypatch.setattr(commands, "keep_compilations", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dpjax", *map(str, arguments)])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        return capsys.readouterr().out
+
+    return run
+
+
+def launch(config, out, *more):
+    command = [sys.executable, "-m", "dpjax", "sweep", config, "--out", out, *more]
+    return subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+
+
+def kill_after_progress(process, out, segments, delay=0.0):
+    """SIGKILL once the process has written this many more checkpoints; say if it was still alive."""
+    seen, deadline = set(out.glob("checkpoints/*/*.npz")), time.monotonic() + 120
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            if len(set(out.glob("checkpoints/*/*.npz")) - seen) >= segments:
+                break
+        except FileNotFoundError:
+            break
+        time.sleep(0.005)
+    time.sleep(delay)
+    alive = process.poll() is None
+    process.kill()
+    process.wait()
+    return alive
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    place = tmp_path_factory.mktemp("unbroken")
+    (place / "config.toml").write_text(CONFIG)
+    assert launch(place / "config.toml", place / "out").wait(200) == 0
+    return place
+
+
+def assert_same_draws(out, unbroken):
+    np.testing.assert_equal(
+        dpjax.load(out / "results.nc").samples, dpjax.load(unbroken / "out/results.nc").samples
+    )
+    assert (out / "summary.csv").read_text() == (unbroken / "out/summary.csv").read_text()
+
+
+def test_a_run_leaves_its_results(unbroken):
+    results = dpjax.load_results(unbroken / "out")
+    assert results[0].samples["num_clusters"].shape == (2, 48, 3_000)  # extended for its target
+    pd.testing.assert_frame_equal(results.table, pd.read_csv(unbroken / "out/summary.csv"))
+    assert results.manifest["config"]["num_chains"] == 48
+    assert len(results.manifest["parts"][0]["data_sha256"]) == 64
+    assert results.to_datatree()["results/posterior"]["num_clusters"].shape == (2, 48, 3_000)
+    assert not (unbroken / "out/checkpoints").exists()
+
+
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
+def test_kills_lose_nothing(unbroken, tmp_path, run, kills):
+    rng, out, config = np.random.default_rng(kills), tmp_path / "out", unbroken / "config.toml"
+    for kill in range(kills):
+        early = kill % 4 == 3  # some kills fall in the start-up
+        delay = rng.uniform(0, 1.5 if early else 0.02)
+        assert kill_after_progress(
+            launch(config, out), out, 0 if early else 4 if kills == 2 else 1, delay
+        )
+    assert "part done" in run("report", out)
+    assert "mean K" in run("report", out)
+    run("sweep", config, "--out", out)
+    assert_same_draws(out, unbroken)
+    assert "part done" not in (out / "report.html").read_text()
+
+
+def test_two_processes_survive_a_kill_and_match_one(unbroken, tmp_path):
+    def pair():
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        options = ("--coordinator", address, "--num-processes", 2, "--process-id")
+        return [launch(unbroken / "config.toml", tmp_path, *options, rank) for rank in range(2)]
+
+    first, second = pair()
+    assert kill_after_progress(second, tmp_path, 4)
+    first.kill()  # as the scheduler does
+    first.wait()
+    assert not (tmp_path / "results.nc").exists()
+    assert [process.wait(200) for process in pair()] == [0, 0]
+    assert_same_draws(tmp_path, unbroken)
+
+
+def test_a_full_disk_damages_nothing(unbroken, tmp_path, run, monkeypatch):
+    writes, write = [], Path.write_bytes
+
+    def filling(path, content):
+        writes.append(path)
+        if len(writes) > 6:
+            write(path, content[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        with pytest.raises(SystemExit, match="disk is full"):
+            run("sweep", unbroken / "config.toml", "--out", "out")
+    assert not list(tmp_path.rglob(f"*{files.PARTIAL}"))
+    run("sweep", unbroken / "config.toml", "--out", "out")
+    assert_same_draws(tmp_path / "out", unbroken)
+
+
+def test_earlier_results_are_safe(unbroken, tmp_path, run):
+    out = shutil.copytree(unbroken / "out", tmp_path / "out")
+    (out / "mine.txt").write_text("keep")
+    before = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.glob("[!.]*")}
+    assert "already finished" in run("sweep", unbroken / "config.toml", "--out", out)
+    (tmp_path / "other.toml").write_text("kind = 'urn'\nnum_urns = 10")
+    (tmp_path / "seed.toml").write_text(CONFIG + "seed = 1")
+    with pytest.raises(SystemExit, match="different config: seed changed"):
+        run("sweep", "seed.toml", "--out", out)
+    with folder.locked(out), pytest.raises(SystemExit, match="another dpjax process"):
+        run("sweep", "other.toml", "--out", out, "--overwrite")
+    assert before == {
+        path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.glob("[!.]*")
+    }
+    run("sweep", "other.toml", "--out", out, "--overwrite")
+    assert "exact_num_clusters" in pd.read_csv(out / "summary.csv")
+    assert (out / "mine.txt").exists()
+
+
+def test_clustering_a_table_with_hostile_text(tmp_path, run):
+    truth = np.arange(272) % 2
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(272, 2)) + 9 * truth[:, None])
+    frame.columns = ["<script>document.title='x'</script>", r"$\bad{$ [/red]"]
+    frame["=name"] = "=1+1"
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert "2 groups" in run("mixture", "t.csv", "--columns", "1", "2", "--out", "out")
+    clusters = pd.read_csv(tmp_path / "out/clusters.csv")
+    assert dpjax.adjusted_rand_index(clusters["cluster"], truth) == 1
+    assert set(clusters["'=name"]) == {"'=1+1"}
+    assert dpjax.load(tmp_path / "out/fit.nc").columns == tuple(frame.columns[:2])
+    assert "<script>" not in (tmp_path / "out/report.html").read_text()
+    frame[:-1].to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(SystemExit, match="data file has changed"):
+        run("mixture", "t.csv", "--columns", "1", "2", "--out", "out")
+
+
+def test_classifying_growth(tmp_path, run, key):
+    cohort = dpjax.simulate_growth(key, 40, mean_slopes=[[-3, -3, -3], [2, 2, 2]])
+    ids = [f"=<b>${i:02}$" for i in cohort.subject]
+    pd.DataFrame({"Child": ids, "Age": cohort.time, "z": cohort.value}).to_csv(
+        tmp_path / "t.csv", sep=";", decimal=",", index=False
+    )
+    run(
+        "growth",
+        "t.csv",
+        "--subject",
+        "child",
+        "--time",
+        "2",
+        "--value",
+        "z",
+        "--num-samples",
+        500,
+        "--out",
+        "out",
+    )
+    clusters = pd.read_csv(tmp_path / "out/clusters.csv")
+    assert clusters["subject"][0] == "'=<b>$00$"
+    assert dpjax.adjusted_rand_index(clusters["cluster"], cohort.labels) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kind": "urn", "discount": [0.0, 0.3], "num_urns": 2_000},
+        {"discount": [0.0, 0.3], "num_samples": 100},
+        pytest.param(
+            {"method": ["nuts", "svi"], "num_chains": 1, "num_samples": 100}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            {"kind": "growth", "num_knots": [1, 2], "num_samples": 100}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_grids(tmp_path, settings):
+    config = parse_config(settings | {"concentration": [1.0, 2.0], "replicates": 2}, tmp_path)
+    table = commands.run_config(config, tmp_path, quiet=True).table
+    assert len(table) == 8
+    assert table["num_clusters_mean"].nunique() > 5
+    if settings.get("kind") == "urn":
+        assert (
+            abs(table["num_clusters_mean"] - table["exact_num_clusters"])
+            < 4 * table["num_clusters_mcse"]
+        ).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("num_chian = 3", "'num_chian'; did you mean 'num_chains'"),
+        ("[data]\npth = 'x'", "'data.pth'; did you mean 'path'"),
+        ("[family]\nkapa = 1", "'family.kapa'; did you mean 'kappa'"),
+        ("num_chains = 'many'", "'num_chains'"),
+        ("concentration = [1, -1]", "'concentration'"),
+        ("concentration = {start = 1, stop = 2, nm = 3}", "'concentration.nm'"),
+        ("kind = 'urn'\nbase = {name = 'os.system'}", "NumPyro distribution"),
+        ("data = 'nowhere.csv'", "no file"),
+        ("num_chains = 100000\nnum_samples = 10000000", "GB of memory.*fewer"),
+        ("= 3", "not valid TOML"),
+    ],
+)
+def test_bad_configs(tmp_path, run, text, message):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        run("sweep", "c.toml")
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_shipped_configs_are_valid(path):
+    assert read_config(path).points
+
+
+def test_a_dry_run_writes_nothing(tmp_path, run):
+    assert "Peak memory" in run("sweep", "--dry-run")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_report_in_a_browser(unbroken):
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 420, "height": 800}
+        )
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((unbroken / "out/report.html").as_uri())
+        assert (
+            page.eval_on_selector_all("img", "all => all.filter(i => i.naturalWidth > 0).length")
+            == 6
+        )
+        assert "The data support concentrations" in page.inner_text("body")
+        assert page.locator("tbody tr").count() == 2
+        assert page.evaluate("document.documentElement.scrollWidth") <= 420
+        assert len(requests) == 1

@@ -1,0 +1,326 @@
+import exact
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import stats
+
+import dpjax
+from dpjax.core import device
+from dpjax.core.random import Stream
+from dpjax.growth.api import growth_problem
+from dpjax.growth.cohort import lay_out, read_cohort
+from dpjax.results.diagnostics import mcse
+from dpjax.results.run import Length, Run
+
+pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+ari, slow = dpjax.adjusted_rand_index, pytest.mark.slow
+SHORT = {"num_chains": 2, "num_warmup": 500, "num_samples": 1_500}
+
+
+def geweke_features(state):
+    """Bounded functions of a state with its batch axis last."""
+    labels, slopes, sigma, tau = (
+        state.labels,
+        np.tanh(state.slopes),
+        state.noise_variance,
+        state.intercept_variance,
+    )
+    return np.stack([
+        state.num_clusters == 1, state.num_clusters == 3, labels[0] == labels[3], np.tanh(state.concentration),
+        sigma / (1 + sigma), tau / (1 + tau), np.tanh(state.effects[0]), np.tanh(state.effects[0]) ** 2,
+        np.tanh(state.effects[1]) ** 2, np.tanh(state.intercepts[0] - state.effects[0]) ** 2,
+        slopes[0, 0], slopes[2, 3] ** 2, slopes[0, 1] * slopes[1, 1], slopes[1, 0] * slopes[1, 3],
+        np.tanh(state.slopes[0, 0] - state.slopes[0, 1]) ** 2 * (labels[0] == labels[1]),
+        state.knots[0, -1], state.knots[1, 0] ** 2,
+    ], -1)  # fmt: skip
+
+
+def forward_draws(model, state, random_knots, count=200_000):
+    """Independent draws from the prior, in working units."""
+    rng, family = np.random.default_rng(0), model.family
+    alpha, labels = rng.gamma(2, 1 / 2, count), np.zeros((4, count), int)
+    for i in range(1, 4):
+        copied = labels[rng.integers(i, size=count), np.arange(count)]
+        labels[i] = np.where(rng.random(count) * (alpha + i) < alpha, labels[:i].max(0) + 1, copied)
+    roots = np.linalg.cholesky(
+        stats.invwishart(float(family.df), family.scale).rvs(4 * count, rng)
+    ).reshape(4, count, 3, 3)
+    means = family.mean + (roots @ rng.normal(size=(4, count, 3, 1)))[..., 0] / np.sqrt(
+        family.kappa
+    )
+    own = labels, np.arange(count)
+    slopes = means[own] + (roots[own] @ rng.normal(size=(4, count, 3, 1)))[..., 0]
+    precision = np.array(model.prior_precision)[[[0, 1], [1, 2]]]
+    effects = rng.multivariate_normal(
+        np.linalg.solve(precision, model.prior_shift), np.linalg.inv(precision), count
+    ).T
+    tau, sigma = (
+        scale * rng.standard_cauchy(count) for scale in (model.intercept_scale, model.noise_scale)
+    )
+    knots = np.broadcast_to(state.knots, (2, 1, count))
+    if random_knots:  # by rejection, since the product of the gaps is at most 1 / 27
+        tried = (rng.random((2, 4 * count)) + np.arange(2)[:, None]) / 2
+        knots = tried[
+            :, None, rng.random(4 * count) / 27 < tried[0] * (tried[1] - tried[0]) * (1 - tried[1])
+        ][..., :count]
+    intercepts = effects[0] + tau * rng.normal(size=(4, count))
+    return type(state)(
+        labels,
+        labels.max(0) + 1,
+        alpha,
+        intercepts,
+        slopes.transpose(2, 0, 1),
+        knots,
+        effects,
+        tau**2,
+        sigma**2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("knots", "wide"),
+    [("fixed", False), ("random", False), pytest.param("random", True, marks=slow)],
+)
+def test_geweke(knots, wide):
+    """Alternating the sampler with new data must leave the prior invariant."""
+    rng = np.random.default_rng(0)
+    subject, time = np.repeat(np.arange(4), [1, 3, 2, 5]), rng.random(11)
+    slopes = dpjax.Gaussian(mean=[0.5, 0, -0.3], kappa=0.5, df=6, scale=np.eye(3) + 0.4)
+    prior = dpjax.GrowthPrior(
+        intercept_mean=0.3,
+        intercept_sd=0.7,
+        intercept_scale=0.6,
+        noise_scale=1.5,
+        effect_sd=0.5,
+        slopes=slopes,
+    )
+    covariate = rng.normal(1, 1, 11)
+    with jax.enable_x64(True), device.wide(wide), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dpjax.growth.cohort._WIDTHS", [4])  # so that one subject takes two columns
+        problem = growth_problem(
+            subject,
+            time,
+            rng.normal(size=11),
+            knots=knots,
+            covariates=covariate,
+            prior=prior,
+            time_range=(0, 1),
+        )
+        problem.dtype = np.float64
+        batch = Run(problem, (0,), dist.Gamma(2, 2), Length(1, 0, 1)).batches[0]
+        (kernel, start), model, cohort = batch.start(None), batch.model, problem.cohort
+        place, design = lay_out(cohort).place, problem.units.covariates(cohort.covariates)[:, 0]
+
+        def sweep(state, index):
+            own = jnp.broadcast_to(state.knots[..., 0], (2, 4))[:, cohort.index]
+            edges = jnp.concatenate([jnp.zeros((1, 11)), own, jnp.full((1, 11), jnp.inf)])
+            spent = jnp.maximum(jnp.minimum(cohort.time, edges[1:]) - edges[:-1], 0)
+            mean = (
+                state.intercepts[cohort.index, 0]
+                + (state.slopes[:, cohort.index, 0] * spent).sum(0)
+                + state.effects[1] * design
+            )
+            value = mean + jnp.sqrt(state.noise_variance) * jax.random.normal(
+                jax.random.key(index), (11,)
+            )
+            data = jax.tree.map(
+                jnp.asarray, model._replace(value=jnp.zeros(model.value.shape).at[place].set(value))
+            )
+            stream = Stream(jnp.asarray(batch.words)).at_sweep(index)
+            state = kernel.step(stream, data, kernel.jump(stream.split(), data, state)[0])[0]
+            return state, state
+
+        states = jax.device_get(
+            jax.jit(lambda s: jax.lax.scan(sweep, s, jnp.arange(120_000))[1])(start)
+        )
+    chain = geweke_features(jax.tree.map(lambda a: np.moveaxis(a[..., 0], 0, -1), states))
+    exact.assert_means(
+        chain[None], geweke_features(forward_draws(model, start, knots == "random")).mean(0), 0.02
+    )
+
+
+@slow
+def test_agreement_with_the_numpyro_model(key):
+    cohort = dpjax.simulate_growth(key, 8)
+    columns = [column[::3] for column in cohort[:3]]
+    prior = dpjax.GrowthPrior(slopes=dpjax.Gaussian(kappa=0.3, scale=20 * np.eye(3)))
+    fit = dpjax.fit_growth(
+        key, *columns, prior=prior, concentration=1.0, time_range=(0, 1), num_samples=20_000
+    )
+    theirs = dpjax.models.run_nuts(
+        key,
+        dpjax.models.growth_model,
+        *columns,
+        fit.prior,
+        num_chains=1,
+        num_warmup=400,
+        num_samples=1_500,
+    ).samples
+    pairs = [(fit.samples[name], theirs[name]) for name in ("num_clusters", "intercept_mean")]
+    pairs += [
+        (fit.samples["noise_variance"], theirs["noise_sd"] ** 2),
+        (fit.samples["knots"][..., 2, 1], theirs["knots"][..., 1, 2]),
+    ]
+    for ours, other in pairs:
+        assert (
+            abs(ours.mean() - other.mean())
+            < 4 * np.hypot(mcse(ours), mcse(other))
+            < 0.5 * ours.std()
+        )
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return dpjax.simulate_growth(jax.random.key(3), 120, knots="fixed")
+
+
+@pytest.fixture(scope="module")
+def fit(cohort):
+    return dpjax.fit_growth(
+        jax.random.key(0), *cohort[:3], knots=[1 / 3, 2 / 3], time_range=(0, 1), **SHORT
+    )
+
+
+def test_results_recover_the_truth(cohort, fit):
+    partition = fit.partition()
+    assert ari(partition, cohort.labels) > 0.93
+    assert fit.samples["noise_variance"].mean() == pytest.approx(0.15, abs=0.02)
+    band = fit.slopes()
+    assert ((band.lower < cohort.slopes) & (cohort.slopes < band.upper)).mean() > 0.88
+    assert (fit.class_probabilities().argmax(1) == partition).mean() > 0.97
+    for group in range(4):
+        members = cohort.slopes[partition == group].mean(0)
+        np.testing.assert_allclose(fit.group_velocities().mean[group], members, atol=0.4)
+        assert fit.group_curves([1.0]).mean[group] == pytest.approx(
+            0.75 + members.sum() / 3, abs=0.3
+        )
+    own = cohort.subject == 5
+    assert np.std(fit.curve(5, cohort.time[own]).mean - cohort.value[own]) < 0.55
+
+
+def test_a_new_subject_is_treated_like_a_fitted_one(cohort, fit):
+    own, times = cohort.subject == 5, [0.1, 0.9]
+    visits = cohort.time[own], cohort.value[own]
+    assert fit.predict_proba(*visits).argmax() == fit.partition()[5]
+    np.testing.assert_allclose(
+        fit.forecast(*visits, times, noise=False), fit.curve(5, times), atol=0.1
+    )
+    np.testing.assert_allclose(
+        fit.predict_proba([], [])[:4], np.bincount(fit.partition())[:4] / 120, atol=0.03
+    )
+    assert (fit.forecast(*visits, times).upper > fit.curve(5, times).upper + 0.3).all()
+
+
+def test_units_order_ids_and_gaps_change_nothing(cohort, fit, key, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "id": [f"c{i:03}" for i in cohort.subject],
+            "t": 7e5 + 365 * cohort.time,
+            "y": 70 + 3 * cohort.value,
+        }
+    )
+    extra = pd.DataFrame({"id": ["c001", "ghost"], "t": [7e5, np.nan], "y": [np.nan, None]})
+    frame = pd.concat([frame, extra]).sample(frac=1, random_state=0)
+    knots = 7e5 + 365 * fit.fixed_knots
+    other = dpjax.fit_growth(
+        key, frame.id, frame.t, frame.y, knots=knots, time_range=(7e5, 7e5 + 365), **SHORT
+    )
+    assert ari(other.partition(), fit.partition()) > 0.97
+    np.testing.assert_allclose(other.slopes().mean * 365 / 3, fit.slopes().mean, atol=0.4)
+    assert "missing measurement: 2" in str(other.summary())
+    other.save(tmp_path / "fit.nc")
+    loaded = dpjax.load(tmp_path / "fit.nc")
+    np.testing.assert_equal(loaded.samples, other.samples)
+    np.testing.assert_array_equal(loaded.subjects, other.subjects)
+    np.testing.assert_array_equal(loaded.curve("c007", knots), other.curve("c007", knots))
+
+
+def test_covariates_random_knots_and_few_late_visits(key):
+    cohort = dpjax.simulate_growth(key, 120, mean_slopes=[[-3, -1, 1]])
+    keep = (cohort.time < 0.6) | (cohort.subject < 4)
+    subject, time = cohort.subject[keep], cohort.time[keep]
+    covariates = pd.DataFrame(
+        {"sex": subject % 2, "dose": np.random.default_rng(0).normal(50, 10, len(time))}
+    )
+    value = cohort.value[keep] + covariates @ [2.0, -0.1]
+    fit = dpjax.fit_growth(
+        key, subject, time, value, covariates=covariates, time_range=(0, 1), **SHORT
+    )
+    table = fit.summary(level=0.999).table.loc[["effect_0", "effect_1", "intercept_mean"]]
+    assert ((table["lower"] < [2, -0.1, 0.75]) & (table["upper"] > [2, -0.1, 0.75])).all()
+    assert not fit.partition().any()
+    own = subject == 1
+    forecast = fit.forecast(
+        time[own],
+        value[own],
+        [0.5],
+        covariates=covariates[own],
+        future_covariates=[1, 50],
+        noise=False,
+    )
+    assert forecast.mean == pytest.approx(fit.curve(1, [0.5], covariates=[1, 50]).mean, abs=0.1)
+    assert ((fit.knots().lower > [0, 0.5]) & (fit.knots().upper < [0.5, 1])).all()
+
+
+def test_a_small_group_on_another_time_scale(key):
+    cohort = dpjax.simulate_growth(key, 120, mean_slopes=[[1, 0, 0], [-3, -2, 2]], weights=[9, 1])
+    fit = dpjax.fit_growth(
+        key, cohort.subject, 24 + 216 * cohort.time, 100 + 8 * cohort.value, **SHORT
+    )
+    assert ari(fit.partition(), cohort.labels) > 0.85
+
+
+def test_one_long_series_does_not_widen_the_rest():
+    subject = np.repeat(np.arange(200), [500] + [4] * 199)
+    layout = lay_out(read_cohort(subject, np.arange(len(subject)), np.ones(len(subject))))
+    assert np.prod(layout.shape) < 2.5 * len(subject)
+
+
+@slow
+@pytest.mark.parametrize(("n", "num_knots"), [(5_000, 2), (30, 0), (30, 7), (1, 2)])
+def test_other_sizes(key, n, num_knots):
+    cohort = dpjax.simulate_growth(key, n, mean_slopes=[[-3, -3, -3], [2, 2, 2]])
+    fit = dpjax.fit_growth(
+        key, *cohort[:3], num_knots=num_knots, num_chains=2, num_warmup=600, num_samples=200
+    )
+    assert ari(fit.partition(), cohort.labels) > 0.9
+
+
+@slow
+def test_vellore_under_the_papers_prior(key, vellore):
+    columns = np.loadtxt(vellore / "rotavirus.csv", delimiter=",").T
+    samples = dpjax.fit_growth(
+        key, *columns, num_knots=3, prior="chin2019", num_warmup=20_000, num_samples=100_000
+    ).samples
+    for name, value, error in [
+        ("noise_variance", 0.212, 0.002),
+        ("intercept_mean", -0.76, 0.03),
+        ("intercept_variance", 1.43, 0.05),
+    ]:
+        assert abs(samples[name].mean() - value) < 2 * np.hypot(error, mcse(samples[name]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": [0, "soon", 2]}, "'soon' at row 1"),
+        ({"time": [0, np.nan, 2]}, "time has 'nan' at row 1"),
+        ({"value": ["1", "2", "tall"]}, "'tall' at row 2"),
+        ({"value": [1, 2]}, "equal lengths"),
+        ({"subject": ["a", None, "b"]}, "subject is missing at row 1"),
+        ({"knots": [5.0]}, "inside the time range"),
+        ({"knots": [1.5, 1.0]}, "increasing"),
+        ({"time": [1, 1, 1]}, "no curve"),
+        ({"covariates": [1, 1, 1]}, "constant"),
+        ({"prior": "chin"}, "prior must be one of"),
+        ({"prior": dpjax.GrowthPrior(noise_scale=0)}, "noise_scale"),
+    ],
+)
+def test_bad_input(key, options, message):
+    with pytest.raises(ValueError, match=message):
+        dpjax.fit_growth(
+            key, **{"subject": [1, 1, 2], "time": [0, 1, 2], "value": [1, 2, 4]} | options
+        )

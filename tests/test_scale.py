@@ -1,0 +1,103 @@
+"""Large data, and the variational methods."""
+
+import exact
+import jax
+import numpy as np
+import optax
+import pytest
+
+import dpjax
+from dpjax.families import host
+from dpjax.mixture.api import mixture_problem
+from experiments.data import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+ari = dpjax.adjusted_rand_index
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("seed", "groups", "rare"),
+    [
+        (101, 12, 0.005),
+        *(
+            pytest.param(s, g, r, marks=slow)
+            for s in (102, 103)
+            for g, r in [(12, 0), (40, 0), (12, 0.005)]
+        ),
+    ],
+)
+def test_every_chain_finds_the_groups_within_100_sweeps(key, seed, groups, rare):
+    data, truth, best = blobs(seed, 100_000, 8, groups, rare)
+    fit = dpjax.fit_mixture(key, data, num_warmup=92, num_samples=8)
+    assert fit.method == "slice"
+    assert fit.partition().max() + 1 == groups
+    for labels in (fit.partition(), *fit.samples["labels"][:, -1]):
+        assert ari(labels, truth) > ari(best, truth) - 0.01
+
+
+@pytest.mark.parametrize("batch_size", [None, 4_096])
+def test_the_variational_fit_of_large_data(key, batch_size):
+    data, truth, best = blobs(104, 100_000, 8, 12)
+    fit = dpjax.fit_mixture(key, data, method="variational", batch_size=batch_size)
+    assert fit.samples["num_clusters"].max() == 12
+    assert ari(fit.partition(), truth) > ari(best, truth) - 0.01
+    assert "approximate" in str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    "name", ["gaussian3", "diagonal", "poisson", "categorical", "regression", "overlapping"]
+)
+def test_the_bound_never_falls_and_is_a_bound(name):
+    data, family, marginal = exact.case("gaussian3" if name == "overlapping" else name)
+    if name == "overlapping":
+        data, family = blobs(1, 3_000, 2, 6)[0], None
+    problem = mixture_problem(data, 1.0, family, 0.1, "variational")
+    search, rng = problem.search, np.random.default_rng(0)
+    labels = rng.permutation(len(data))[None] % 4
+    q = search.ascend(
+        host.cluster_statistics(search.family, search.x, labels), 1.0, search.everything, 1
+    )
+    bounds = [q.bound]
+    for _ in range(30):
+        bounds.append((q := search.ascend(q.stats, 1.0, search.everything, 1)).bound)
+    bounds.append(search.search(rng, q, 1.0, search.everything).bound)
+    assert np.diff(bounds).min() > -1e-7
+    assert bounds[-1] > bounds[0]
+    if name == "categorical":  # it has no constant left out
+        evidence = np.logaddexp.reduce(exact.log_joint(marginal, 7, 1.0, 0.1))
+        assert evidence - 4 < bounds[-1] < evidence
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(5, marks=slow)])
+def test_svi_predicts_as_well_as_gibbs(key, seeds):
+    data = blobs(5, 12_000, 2, 6)[0]
+    gibbs = dpjax.fit_mixture(key, data[:10_000], num_samples=400).log_density(data[10_000:]).mean()
+    for seed in range(seeds):
+        fit = dpjax.fit_mixture(jax.random.key(seed), data[:10_000], method="svi")
+        assert fit.log_density(data[10_000:]).mean() > gibbs - 0.02
+
+
+@slow
+@pytest.mark.parametrize("name", ["diagonal", "poisson", "categorical", "regression"])
+def test_svi_takes_every_family_and_any_optimizer(key, name):
+    data, family, _ = exact.case(name)
+    gibbs = dpjax.fit_mixture(key, data, family=family).log_density(data).mean()
+    fit = dpjax.fit_mixture(
+        key, data, family=family, method="svi", optimizer=optax.lion(3e-3), batch_size=5
+    )
+    assert fit.log_density(data).mean() == pytest.approx(gibbs, abs=0.5)
+
+
+@slow
+@pytest.mark.parametrize(("n", "d", "groups"), [(20_000, 8, 200), (3_000, 300, 5)])
+def test_many_groups_and_many_columns(key, n, d, groups):
+    data, truth, best = blobs(7, n, d, groups)
+    assert ari(dpjax.fit_mixture(key, data).partition(), truth) > ari(best, truth) - 0.02
+
+
+@slow
+def test_heavy_ties_in_large_data(key):
+    truth = np.arange(200_000) % 2
+    data = np.column_stack([truth, 1e9 + 5.0 * truth])
+    assert ari(dpjax.fit_mixture(key, data, num_samples=50).partition(), truth) == 1
