@@ -1,5 +1,6 @@
 # The public names. `__init__.py` imports each on first use.
 from . import datasets as datasets, models as models, plots as plots, sklearn as sklearn
+from .app.commands import run_experiment as run_experiment
 from .app.results import load_results as load_results
 from .core.band import Band as Band
 from .families.base import Family as Family

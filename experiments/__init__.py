@@ -1,1 +1,1 @@
-"""Studies and benchmarks. Run one with ``python -m experiments.NAME`` from the repository's root."""
+"""Studies and benchmarks. Run one with ``python -m experiments.NAME`` from the root."""

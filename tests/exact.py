@@ -1,4 +1,4 @@
-"""Exact answers by enumeration, written from the textbook formulas and sharing no code with dpjax."""
+"""Exact answers by enumeration, from the textbook formulas. They share no code with dpjax."""
 
 import functools
 

@@ -56,7 +56,7 @@ def launch(config, out, *more):
 
 
 def kill_after_progress(process, out, segments, delay=0.0):
-    """SIGKILL once the process has written this many more checkpoints; say if it was still alive."""
+    """SIGKILL once the process has written this many more checkpoints; say if it was alive."""
     seen, deadline = set(out.glob("checkpoints/*/*.npz")), time.monotonic() + 120
     while process.poll() is None and time.monotonic() < deadline:
         try:
@@ -90,7 +90,7 @@ def assert_same_draws(out, unbroken):
 def test_a_run_leaves_its_results(unbroken):
     results = dpjax.load_results(unbroken / "out")
     assert results[0].samples["num_clusters"].shape == (2, 48, 3_000)  # extended for its target
-    pd.testing.assert_frame_equal(results.table, pd.read_csv(unbroken / "out/summary.csv"))
+    pd.testing.assert_frame_equal(results.table, results[0].summary())
     assert results.manifest["config"]["num_chains"] == 48
     assert len(results.manifest["parts"][0]["data_sha256"]) == 64
     assert results.to_datatree()["results/posterior"]["num_clusters"].shape == (2, 48, 3_000)
@@ -225,7 +225,8 @@ def test_classifying_growth(tmp_path, run, key):
 )
 def test_grids(tmp_path, settings):
     config = parse_config(settings | {"concentration": [1.0, 2.0], "replicates": 2}, tmp_path)
-    table = commands.run_config(config, tmp_path, quiet=True).table
+    commands.run_config(config, tmp_path)
+    table = dpjax.load_results(tmp_path).table
     assert len(table) == 8
     assert table["num_clusters_mean"].nunique() > 5
     if settings.get("kind") == "urn":

@@ -28,14 +28,28 @@ def geweke_features(state):
         state.noise_variance,
         state.intercept_variance,
     )
-    return np.stack([
-        state.num_clusters == 1, state.num_clusters == 3, labels[0] == labels[3], np.tanh(state.concentration),
-        sigma / (1 + sigma), tau / (1 + tau), np.tanh(state.effects[0]), np.tanh(state.effects[0]) ** 2,
-        np.tanh(state.effects[1]) ** 2, np.tanh(state.intercepts[0] - state.effects[0]) ** 2,
-        slopes[0, 0], slopes[2, 3] ** 2, slopes[0, 1] * slopes[1, 1], slopes[1, 0] * slopes[1, 3],
-        np.tanh(state.slopes[0, 0] - state.slopes[0, 1]) ** 2 * (labels[0] == labels[1]),
-        state.knots[0, -1], state.knots[1, 0] ** 2,
-    ], -1)  # fmt: skip
+    return np.stack(
+        [
+            state.num_clusters == 1,
+            state.num_clusters == 3,
+            labels[0] == labels[3],
+            np.tanh(state.concentration),
+            sigma / (1 + sigma),
+            tau / (1 + tau),
+            np.tanh(state.effects[0]),
+            np.tanh(state.effects[0]) ** 2,
+            np.tanh(state.effects[1]) ** 2,
+            np.tanh(state.intercepts[0] - state.effects[0]) ** 2,
+            slopes[0, 0],
+            slopes[2, 3] ** 2,
+            slopes[0, 1] * slopes[1, 1],
+            slopes[1, 0] * slopes[1, 3],
+            np.tanh(state.slopes[0, 0] - state.slopes[0, 1]) ** 2 * (labels[0] == labels[1]),
+            state.knots[0, -1],
+            state.knots[1, 0] ** 2,
+        ],
+        -1,
+    )
 
 
 def forward_draws(model, state, random_knots, count=200_000):

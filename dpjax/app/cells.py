@@ -38,7 +38,7 @@ def has_numbers(column: pandas.Series) -> bool:
 
 
 def decimal_mark(columns: list[pandas.Series], semicolons: bool) -> str | tuple[int, int]:
-    """The decimal mark of these columns, or the (column, row) of a cell that could be read two ways."""
+    """The columns' decimal mark, or the (column, row) of a cell that reads two ways."""
     votes, doubt = dict.fromkeys(_SPELLINGS, 0), None
     texts = [(j, column) for j, column in enumerate(columns) if column.dtype.kind not in "iufb"]
     if not semicolons and not any(

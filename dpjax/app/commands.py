@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dpjax.app import runner
-from dpjax.app.config import Config
+from dpjax.app.config import Config, read_config
 from dpjax.app.folder import read_manifest
 from dpjax.app.plan import make_parts
 from dpjax.app.report import Report, format_cell, write_report
@@ -58,52 +58,51 @@ def join_cluster(
 
 
 def run_config(
-    config: Config,
-    out: Path,
-    *,
-    overwrite: bool = False,
-    dry_run: bool = False,
-    quiet: bool = False,
-) -> Report | None:
-    """Check the whole plan, run what is left of it into `out`, and report."""
-    parts = make_parts(config)
-    runs = [part.run() for part in parts]
-    manifest = runner.manifest_of(config, parts)
+    config: Config, out: Path, *, overwrite: bool = False, dry_run: bool = False
+) -> None:
+    """Run a config and print what it found, or only print its plan."""
     if dry_run:
-        _print_plan(manifest, runs)
-        return None
+        parts = make_parts(config)
+        _print_plan(runner.manifest_of(config, parts), [part.run() for part in parts])
+    elif report := _run(config, out, overwrite, progress=True)[1]:
+        _print_report(report, out)
+
+
+def _run(
+    config: Config, out: Path, overwrite: bool, progress: bool
+) -> tuple[Results, Report | None]:
+    """Check the whole plan, and run what is left of it. Only process 0 makes the report."""
+    parts = make_parts(config)
+    runs, manifest = [part.run() for part in parts], runner.manifest_of(config, parts)
     with runner.claimed(out, manifest, overwrite):
         done = all((out / f"{part.name}.nc").exists() for part in parts)
-        fresh = runner.execute(config, parts, runs, out, manifest, not quiet and not done)
-        rank = jax.process_index()
+        fresh = runner.execute(config, parts, runs, out, manifest, progress and not done)
+        results, rank = Results(out, read_manifest(out), fresh), jax.process_index()
         if jax.process_count() > 1:
             jax.distributed.shutdown()
         if rank:
-            return None
+            return results, None
         identifiers = parts[0].data.identifiers if parts[0].data else {}
-        report = write_report(
-            Results(out, read_manifest(out), fresh),
-            identifiers,
-            replace=not done or _is_partial(out),
-        )
-    if not quiet:
-        _print_report(
-            report, out, "This run was already finished; --overwrite runs it again. " * done
-        )
-    return report
+        report = write_report(results, identifiers, replace=not results.is_reported)
+    report.notes += ["This run was already finished; --overwrite runs it again."] * done
+    return results, report
+
+
+def run_experiment(
+    config: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    progress: bool = False,
+    **replacements: Any,
+) -> Results:
+    """`dpjax sweep` from Python. `replacements` take the place of the config's keys."""
+    return _run(read_config(Path(config), **replacements), Path(out), overwrite, progress)[0]
 
 
 def rebuild_report(folder: Path) -> None:
     """Write summary.csv and report.html anew."""
-    _print_report(write_report(load_results(folder), None, replace=True), folder, "")
-
-
-def _is_partial(out: Path) -> bool:
-    """Whether the report is older than a result, as it is if it was made while the run went on."""
-    report = out / "report.html"
-    return report.exists() and any(
-        path.stat().st_mtime > report.stat().st_mtime for path in out.glob("*.nc")
-    )
+    _print_report(write_report(load_results(folder), None, replace=True), folder)
 
 
 def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
@@ -124,11 +123,12 @@ def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
     _print_table(pandas.DataFrame(rows))
     _say(
         f"{len(runs)} part{'s' * (len(runs) > 1)} on {device.device_name()}. Peak memory is about "
-        f"{max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of {device.memory_bytes() / 1e9:.0f} GB. Nothing was run."
+        f"{max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of "
+        f"{device.memory_bytes() / 1e9:.0f} GB. Nothing was run."
     )
 
 
-def _print_report(report: Report, out: Path, preface: str) -> None:
+def _print_report(report: Report, out: Path) -> None:
     table = report.table
     if len(table):
         axes = list(table.columns[: table.columns.get_loc("concentration")])
@@ -138,7 +138,7 @@ def _print_report(report: Report, out: Path, preface: str) -> None:
     for section in report.sections[:20]:
         for text in section.findings * (len(report.sections) == 1) + section.warnings:
             _say(f"{section.title}: " * bool(section.title) + text)
-    for text in [*report.notes, report.progress, f"{preface}The report is {out / 'report.html'}"]:
+    for text in [*report.notes, report.progress, f"The report is {out / 'report.html'}"]:
         if text:
             _say(text)
 

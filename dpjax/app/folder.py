@@ -77,7 +77,8 @@ def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
             folder, read_manifest(folder), json.loads(json.dumps(manifest))
         ):
             raise ValueError(
-                f"{folder} holds a run with {difference}. Choose another --out, or pass --overwrite to replace it"
+                f"{folder} holds a run with {difference}. Choose another --out, "
+                f"or pass --overwrite to replace it"
             )
         for path in folder.rglob(f".*{files.PARTIAL}"):
             path.unlink()

@@ -31,7 +31,7 @@ class Part:
         """A `Run`, or an `UrnRun`. Making it checks the settings and the memory."""
         own = self.settings
         if isinstance(own, UrnSettings):
-            return UrnRun(own, self.seed, self.data and self.data.values.to_numpy())
+            return UrnRun(own, self.seed, self.data.values.to_numpy() if self.data else None)
         assert self.data is not None
         frame, concentration = self.data.values, own.concentration
         if isinstance(concentration, dict):

@@ -57,8 +57,8 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
         len(manifest["parts"]),
     )
     progress = (
-        f"This run is part done: {done} of {total} parts are finished. Run the same command to continue."
-        * (done < total)
+        f"This run is part done: {done} of {total} parts are finished. "
+        f"Run the same command to continue." * (done < total)
     )
     notes = list(dict.fromkeys(note for record in manifest["parts"] for note in record["notes"]))
     report = Report(stack_rows(tables), sections, notes, progress)
@@ -83,6 +83,7 @@ def write_csv(table: pandas.DataFrame, path: Path) -> None:
 def format_cell(value: Any) -> str:
     """A value as a table shows it."""
     if isinstance(value, (float, np.floating)):
+        value = float(value)
         return (
             ""
             if np.isnan(value)

@@ -40,6 +40,14 @@ class Results:
     def is_finished(self, name: str) -> bool:
         return (self.folder / f"{Path(name).name}.nc").exists()
 
+    @property
+    def is_reported(self) -> bool:
+        """Whether every part is finished, and the report and summary were written after that."""
+        paths = [self.folder / f"{record['name']}.nc" for record in self.manifest["parts"]]
+        paths += [self.folder / "summary.csv", self.folder / "report.html"]
+        times = [path.stat().st_mtime for path in paths if path.exists()]
+        return len(times) == len(paths) and min(times[-2:]) >= max(times[:-2])
+
     def __getitem__(self, name: str | int) -> Any:
         """A part by name or position: a `Sweep`, a fit, or for urns a labelled tree."""
         name = self.records[name]["name"] if isinstance(name, int) else name
@@ -58,6 +66,9 @@ class Results:
     @functools.cached_property
     def table(self) -> pandas.DataFrame:
         """One row for each part and concentration, as in summary.csv."""
+        summary = self.folder / "summary.csv"
+        if self.is_reported:
+            return pandas.read_csv(summary, float_precision="round_trip")
         return stack_rows([part_rows(record, self[record["name"]]) for record in self.records])
 
     def to_datatree(self) -> xarray.DataTree:

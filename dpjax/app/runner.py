@@ -85,13 +85,14 @@ class Resumable:
 
 def manifest_of(config: Config, parts: list[Part]) -> dict[str, Any]:
     """What is recorded of a run."""
+    where = device.device_name() if device.is_wide() else "a CPU"
     return {
         "format_version": files.FORMAT_VERSION,
         "config": config.raw,
         "config_folder": str(config.folder),
         "versions": files.versions(),
         "device": device.device_name(),
-        "layout": f"dpjax {dpjax.__version__} on {device.device_name() if device.is_wide() else 'a CPU'}",
+        "layout": f"dpjax {dpjax.__version__} on {where}",
         "parts": [part.record() for part in parts],
     }
 

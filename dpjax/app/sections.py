@@ -78,8 +78,10 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> No
     grid, groups = rows["concentration"], rows["num_groups"]
     span = f"{groups.min()} to {groups.max()}" if groups.min() < groups.max() else str(groups.min())
     section.findings.append(
-        f"The point estimate has {span} group{'s' * (span != '1')} over these values. The mean of K, the "
-        f"number of occupied clusters, goes from {rows['num_clusters_mean'].min():.3g} to {rows['num_clusters_mean'].max():.3g}."
+        f"The point estimate has {span} group{'s' * (span != '1')} over these values. "
+        f"The mean of K, the "
+        f"number of occupied clusters, goes from "
+        f"{rows['num_clusters_mean'].min():.3g} to {rows['num_clusters_mean'].max():.3g}."
     )
     if sweep[0].approximate:
         section.findings.append(
@@ -92,7 +94,8 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> No
         best = grid[rows["log_evidence"].idxmax()]
         section.findings.append(
             f"The data support concentrations from {supported['concentration'].min():.3g} to "
-            f"{supported['concentration'].max():.3g} (log evidence within {_SUPPORT:g} of the best, at {best:.3g})."
+            f"{supported['concentration'].max():.3g} (log evidence within {_SUPPORT:g} of "
+            f"the best, at {best:.3g})."
             + " The best value is at the end of the grid, so extend the grid that way."
             * bool(best in (grid.min(), grid.max()))
         )

@@ -58,7 +58,8 @@ class Table:
             return int(word) - 1
         listed = ", ".join(map(repr, self.names[:30]))
         raise ValueError(
-            f"{self.source} has no column {word!r}. It has {listed}, or positions 1 to {len(self.names)}"
+            f"{self.source} has no column {word!r}. "
+            f"It has {listed}, or positions 1 to {len(self.names)}"
         )
 
     def find_all(self, wanted: Sequence[str | int]) -> list[int]:
@@ -72,7 +73,8 @@ class Table:
 
     def measurements(self, text_too: bool = False) -> list[int]:
         """The columns to use by default: not those that are all text, empty or row numbers."""
-        used, left = [], []
+        used: list[int] = []
+        left: list[int] = []
         for j, name in enumerate(self.names):
             column = self.body[j]
             usable = (text_too or cells.has_numbers(column)) and not cells.is_missing(column).all()
@@ -97,7 +99,8 @@ class Table:
             own = cells.decimal_mark(chosen, self.semicolons)
             if not isinstance(own, str):
                 raise ValueError(
-                    f"{self._cell(columns[own[0]], own[1])}, where the mark could be a decimal mark "
+                    f"{self._cell(columns[own[0]], own[1])}, where the mark "
+                    f"could be a decimal mark "
                     'or separate thousands; set the decimal mark with --decimal "." or ","'
                 )
             decimal = own
@@ -119,7 +122,9 @@ class Table:
         absent = values.isin(("", "NA", "#N/A", "NaN")).to_numpy(bool)
         if len(bad := np.flatnonzero(absent & ~np.asarray(missing))):
             raise ValueError(f"{self._cell(column, bad[0])}, where a value is needed")
-        return np.where(absent, None, values.to_numpy(object))  # type: ignore[call-overload]
+        words = np.array(values.to_numpy(object))
+        words[absent] = None
+        return words
 
     def _cell(self, column: int, row: int) -> str:
         value = _text(self.body[column].iloc[[row]]).iloc[0]
@@ -191,7 +196,8 @@ def _sheet(path: Path, sheet: str | None) -> pandas.DataFrame:
         ] or names
     if len(names) != 1:
         raise ValueError(
-            f"{path.name} has the sheets {', '.join(map(repr, sheets))}; pick one with rows by --sheet"
+            f"{path.name} has the sheets {', '.join(map(repr, sheets))}; "
+            f"pick one with rows by --sheet"
         )
     return sheets[names[0]].apply(_text)
 
@@ -309,8 +315,10 @@ def _find_start(head: pandas.DataFrame, header: bool | None, source: str) -> tup
             break
     if header is None and number[candidate, numeric].any():
         raise ValueError(
-            f"{source}: row {rows[candidate]} has both text and numbers in columns of numbers, such "
+            f"{source}: row {rows[candidate]} has both text and "
+            f"numbers in columns of numbers, such "
             f"as {text[candidate, (words[candidate] & numeric).argmax()]!r} in column "
-            f"{(words[candidate] & numeric).argmax() + 1}; correct it, or pass --header if it is the header"
+            f"{(words[candidate] & numeric).argmax() + 1}; correct it, "
+            f"or pass --header if it is the header"
         )
     return int(candidate), header is not False

@@ -126,7 +126,7 @@ class UrnRun:
 
 def urn_summary(tree: xarray.DataTree) -> pandas.DataFrame:
     """Simulated K beside its exact mean, for each concentration."""
-    details, counts = files.details(tree), tree["urns"]["num_clusters"].values
+    details, counts = files.details(tree), np.asarray(tree["urns/num_clusters"])
     grid, (seen, distinct) = tree["urns"]["concentration"].values, details["observed"]
     n, sigma = details["num_draws"], details["discount"]
     exact, spread = expected_num_clusters(grid + seen, n - seen, discount=sigma), np.nan

@@ -177,13 +177,13 @@ def thread_pool() -> Iterator[Callable[..., Any]]:
     """Yield `submit(function, *args)`, whose threads keep the caller's JAX settings."""
     x64, is_forced = jax.config.jax_enable_x64, wide.value  # type: ignore[attr-defined]
 
-    def call(function: Callable[..., R], *args: Any) -> R:
+    def call(function: Callable[..., Any], *args: Any) -> Any:
         with jax.enable_x64(x64), wide(is_forced):
             return function(*args)
 
     pool = ThreadPoolExecutor(num_workers())
     try:
-        yield functools.partial(pool.submit, call)
+        yield lambda function, *args: pool.submit(call, function, *args)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -76,7 +76,7 @@ class Poisson(Family):
         return {"rate": np.exp(parameters["log_rate"])}
 
     def simulate(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
-        return rng.poisson(np.exp(parameters["log_rate"]))
+        return np.asarray(rng.poisson(np.exp(parameters["log_rate"])))
 
     def _posterior(self, stats: Array) -> tuple[Array, Array]:
         return lead(self.shape, stats) + stats[1:], lead(self.rate, stats) + stats[0]

@@ -214,14 +214,14 @@ class GrowthFit(Fit):
         return min(len(self.label_draws), int(np.clip(4e5 / len(self.subjects), 40, 400)))
 
     def _slope_statistics(self, labels: np.ndarray) -> np.ndarray:
-        """(S, clusters) statistics of the slopes, for labels (draws, subjects) that differ by draw."""
+        """(S, clusters) statistics of each draw's slopes, for (draws, subjects) labels."""
         slopes = self.spread("slopes", len(labels)) / self._units.velocity
         counts = labels.max(1).astype(np.int64) + 1
         pooled = (labels + (np.cumsum(counts) - counts)[:, None]).reshape(1, -1)
         return host.cluster_statistics(self._family, slopes.reshape(-1, slopes.shape[-1]).T, pooled)
 
     def _group_draws(self, loss: str | None) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each group: the draws in which clusters stand for it, their members and mean slopes."""
+        """For each group: the draws that have it, and its members and mean slopes in them."""
         labels, estimate = self.label_draws[: self._num_draws], self.partition(loss=loss)
         counts = labels.max(1).astype(np.int64) + 1
         matched = self._matches(len(labels), loss)[labels + (np.cumsum(counts) - counts)[:, None]]
@@ -302,7 +302,8 @@ class GrowthFit(Fit):
             "random" if self.fixed_knots is None else "fixed",
             self.samples["slopes"].shape[-1] - 1,
         )
-        return f"{len(self.subjects):,} subjects with {len(self.cohort.time):,} visits; {count} {kind} knot{'s' * (count != 1)}"
+        size = f"{len(self.subjects):,} subjects with {len(self.cohort.time):,} visits"
+        return f"{size}; {count} {kind} knot{'s' * (count != 1)}"
 
     def _remarks(self) -> list[str]:
         cohort = self.cohort

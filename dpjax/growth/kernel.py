@@ -30,7 +30,7 @@ _MOST_FUSED_SUBJECTS = 2_000  #: beyond this, separate kernels cost nothing
 
 
 class GrowthModel(NamedTuple):
-    """The data and the prior in working units. Visits are (width, columns) grids, zero if absent."""
+    """Data and prior in working units. Visits are (width, columns) grids, zero if absent."""
 
     time: Any
     value: Any
@@ -195,7 +195,7 @@ def _update_knots(
     stream, interval = stream.split(), lead(np.arange(count), knots)
 
     def step(trip: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        knots, data, current = carry
+        knots, _, current = carry
         rng = stream.fold(trip)
         u = 2 * rng.uniform((count, n, 1))[..., 0] - 1
         place = knots * count - interval + u * jnp.abs(u) / 2

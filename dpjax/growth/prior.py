@@ -99,7 +99,7 @@ def choose_range(cohort: Cohort, time_range: Any, paper: bool) -> tuple[float, f
 def choose_knots(
     knots: Any, num_knots: int | None, time_range: tuple[float, float]
 ) -> tuple[np.ndarray, bool]:
-    """The fixed knots, or the middles of the random ones' intervals, and whether they are random."""
+    """Fixed knots, or the middles of random ones' intervals; and whether they are random."""
     start, end = time_range
     if isinstance(knots, str):
         random = checks.choice("knots", knots, ("random", "fixed")) == "random"
@@ -122,7 +122,7 @@ def choose_knots(
 
 @dataclasses.dataclass(frozen=True)
 class RoughFit:
-    """One Gaussian class at fixed knots, by EM, in working units. It sets scales and first states."""
+    """One Gaussian class at fixed knots, by EM, in working units: for scales and starts."""
 
     coefficients: np.ndarray  #: (subjects, J + 2): intercept and slopes
     mean: np.ndarray

@@ -39,7 +39,7 @@ def by_column(values: Array, owners: Array) -> Array:
 
 
 def data_form(time: Array, value: Array, present: Array, knots: Any) -> Array:
-    """Σ z zᵀ over each column of (width, columns) visits, with z = (1, time in segments, −value)."""
+    """Σ z zᵀ over each column of a visit grid, with z = (1, time in segments, −value)."""
     z = stored(jnp.stack(jnp.broadcast_arrays(present, *segments(time, knots), -value)))
     left, right = np.tril_indices(len(z))
 
@@ -57,7 +57,10 @@ def prior_form(natural: Array, mean: Any, variance: Any) -> Array:
     left, right = np.tril_indices(size)
     # Slopes keep their places. The constant moves from first to last, and the intercept is first.
     source = np.array(
-        [packed_index(i % (size - 1), j % (size - 1)) for i, j in zip(left, right, strict=True)]
+        [
+            packed_index(i % (size - 1), j % (size - 1))
+            for i, j in zip(left.tolist(), right.tolist(), strict=True)
+        ]
     )
     weight = np.where(right == 0, 0, np.where(left == right, -2, -1))
     corner, edge, last = left == 0, (left == size - 1) & (right == 0), right == size - 1

@@ -156,7 +156,7 @@ class MixtureFit(Fit):
         return predictive.gather(self._units.family, self._units.x.T, labels, alpha, self.discount)
 
     def _cells(self, new: Any, count: int) -> tuple[np.ndarray, tuple[str, ...] | None]:
-        """New rows with the first `count` of the fit's columns, matched by name if both have names."""
+        """New rows with the fit's first `count` columns, matched by name where possible."""
         cells, names = checks.as_table(new, "new")
         if names and self.columns and names != self.columns[:count]:
             if missing := [name for name in self.columns[:count] if name not in names]:

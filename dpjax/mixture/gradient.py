@@ -88,7 +88,7 @@ class _Target:
 
 @dataclasses.dataclass(frozen=True)
 class _TruncatedKernel(Kernel):
-    """Moves in parameter space, each followed by a draw of the labels. Capacity is the truncation."""
+    """Moves in parameter space, each followed by labels. The capacity is the truncation."""
 
     num_warmup: int = 0
     restarts: ClassVar[bool] = True

@@ -26,8 +26,8 @@ def growth_model(
 ) -> None:
     """Broken sticks on times in [0, 1], with classes, intercepts and slopes integrated out.
 
-    `prior` must be complete, like ``GrowthPrior.chin2019(2)`` or a fit's `prior`; it sets the number
-    of knots. Every subject is padded to the most visits, so this suits small cohorts.
+    `prior` must be complete, like ``GrowthPrior.chin2019(2)`` or a fit's `prior`; it sets the
+    number of knots. Every subject is padded to the most visits, so this suits small cohorts.
     """
     ids, index, counts = np.unique(subject, return_inverse=True, return_counts=True)
     present = np.arange(counts.max()) < counts[:, None]

@@ -62,7 +62,7 @@ class MixtureKernel(MCMCKernel):
         self._kernel: Any = Collapsed(problem.n)
         if problem.method == "slice":
             self._kernel = Slice(device.round_up(capacity or 2 * kernel.capacity, kernel.capacity))
-        self._sample_fn = None
+        self._sample_fn: Any = None
 
     def init(
         self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
@@ -137,7 +137,7 @@ class MixtureKernel(MCMCKernel):
 def collapsed_mixture(
     name: str, x: Any, family: Family, *, concentration: Any = 1.0, discount: Any = 0.0
 ) -> Array:
-    """Give `x`, (n,) or (n, d), a Dirichlet-process mixture density; return its labels, site `name`.
+    """Give `x`, (n,) or (n, d), a DP mixture density; return its labels, site `name`.
 
     The clusters' parameters are integrated out. `x` and `concentration` may depend on other sites,
     and `x` should be of about unit scale, which is what the family's defaults assume here. Sample
@@ -169,9 +169,8 @@ def mixture_gibbs(
             site = handlers.block(handlers.trace(run).get_trace)(*args, **kwargs)[name]
             if _BLOCK not in site["infer"]:
                 raise ValueError(f"the Gibbs site {name!r} does not come from collapsed_mixture")
-            sites[name] = _sweep(
-                jax.random.fold_in(rng_key, index), *site["infer"][_BLOCK], sites[name]
-            )
+            mixture, alpha = site["infer"][_BLOCK]
+            sites[name] = _sweep(jax.random.fold_in(rng_key, index), mixture, alpha, sites[name])
         return sites
 
     return gibbs_fn

@@ -131,7 +131,7 @@ def random_effects_regression(
     truncation: int | None = None,
     discount: float = 0.0,
 ) -> None:
-    """y = x · coefficients + effect[group] + noise, where the groups' effects are draws from a DP."""
+    """y = x · coefficients + effect[group] + noise, with the effects drawn from a DP."""
     count = default_truncation(truncation, concentration, num_groups, discount)
     log_weights = stick_breaking_prior("sticks", concentration, count, discount=discount)
     effects = numpyro.sample("effects", dist.Normal(0, 3).expand([count]).to_event())

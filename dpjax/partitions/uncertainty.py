@@ -43,7 +43,7 @@ def coclustering(labels: Any) -> np.ndarray:
 
 
 class CredibleBall(NamedTuple):
-    """The smallest ball around an estimate with the given posterior mass (Wade & Ghahramani 2018)."""
+    """The smallest ball around an estimate with a posterior mass (Wade & Ghahramani 2018)."""
 
     radius: float
     farthest: np.ndarray  #: the draw in the ball that is farthest from the estimate

@@ -54,8 +54,10 @@ def clusters(
         raise ValueError("a plot of clusters needs two columns; use density for one")
     pair, rows = [_position(fit, column) for column in columns], style.some(len(fit.data), 5_000)
     ax = style.axes(ax, *(_name(fit, j) for j in pair))
+    x, y = fit.data[rows][:, pair].T
     ax.scatter(
-        *fit.data[rows][:, pair].T,
+        x,
+        y,
         c=style.colour(fit.partition(loss=loss)[rows]),
         s=9,
         linewidths=0,

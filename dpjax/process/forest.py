@@ -92,8 +92,8 @@ def _walk(links: Array, discounted: int) -> tuple[Array, Array]:
         else:
             entries = put(entries, start, parent)
         pending = stored(jnp.where(late, bits, 0).astype(jnp.uint32)).sum(dtype=jnp.uint32)
-        carry = (entries, carry[1], pending)
-        return lax.while_loop(lambda c: c[2] > 0, lambda c: settle(start, c), carry)[:2]
+        unsettled = (entries, carry[1], pending)
+        return lax.while_loop(lambda c: c[2] > 0, lambda c: settle(start, c), unsettled)[:2]
 
     trips = jnp.int32(len(links) // _BLOCK)
     entries, count = lax.fori_loop(zero, trips, block, (jnp.zeros_like(links), zero))

@@ -51,7 +51,8 @@ def cluster_sizes(
         )
     flat = alpha.ravel()
     urns = np.arange(flat.size if n else 0)
-    remaining, rows = np.full(len(urns), n), []
+    remaining = np.full(len(urns), n)
+    rows: list[tuple[np.ndarray, np.ndarray]] = []
     while len(urns):
         rest = flat[urns] + sigma * (len(rows) + 1)
         if sigma:

@@ -229,7 +229,7 @@ class Fit(abc.ABC):
         return {k: v for k, v in self.samples.items() if v.ndim == 2 and k not in _NOT_DIAGNOSED}
 
     def _matches(self, most: int, loss: str | None) -> np.ndarray:
-        """The group that each cluster stands for, in each of the first `most` label draws in turn."""
+        """The group that each cluster stands for, in the first `most` label draws in turn."""
         draws, units = LabelDraws.beside(self.label_draws[:most], self.partition(loss=loss))
         return draws.matches(units)
 

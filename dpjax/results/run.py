@@ -82,7 +82,7 @@ class Problem(abc.ABC):
         concentrations: np.ndarray,
         rngs: list[np.random.Generator],
     ) -> tuple[Kernel, Any]:
-        """`kernel`, with more slots if it needs them, and a first state with one lane for each rng."""
+        """`kernel`, with more slots if need be, and a first state with a lane for each rng."""
 
     @abc.abstractmethod
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:

@@ -124,7 +124,7 @@ def move_statistics(model: Model, stats: Array, old: Array, new: Array) -> Array
 
 
 def renumber(labels: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """Close the gaps that empty slots leave: the labels, their count and each new slot's old one."""
+    """Close the gaps of empty slots: the labels, their count and each new slot's old one."""
     used = sizes > 0.5
     rank = slots.running_sum(used.astype(jnp.int32))
     search = functools.partial(jnp.searchsorted, method="compare_all" if is_wide() else "scan")

@@ -85,7 +85,7 @@ def draw_atoms(stream: Stream, sizes: Array, state: State, discount: Any) -> Ato
 def draw_components(
     stream: Stream, model: Model, state: State, stats: Array
 ) -> tuple[Array, Atoms]:
-    """Each slot's η, (capacity, S, lanes), with its log weight added to the constant; and the atoms.
+    """Each slot's η, (capacity, S, lanes), with its log weight in the constant; and the atoms.
 
     A light cluster keeps its parameters, but its constant is `OFF`.
     """

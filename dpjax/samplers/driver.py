@@ -146,7 +146,7 @@ def _keep(draws: dict[str, Array], index: np.ndarray, stride: int, num_chains: i
 def sweeps(
     kernel: Kernel, length: int, model: Any, state: Any, words: Array, span: Array
 ) -> tuple[Any, dict[str, Array], Array]:
-    """Run `span[1]` sweeps from sweep `span[0]`: the state, `length` rows of draws, the overflow."""
+    """Run `span[1]` sweeps from sweep `span[0]`: the state, `length` draws, the overflow."""
 
     def loop(model: Any, state: Any, words: Array, span: Array) -> Any:
         step = jax.jit(lambda s, t: kernel.step(Stream(words).at_sweep(t), model, s), inline=True)

@@ -1,4 +1,4 @@
-"""What the mixture kernels share: the model, the state of a batch of chains, and what is recorded."""
+"""What the mixture kernels share: the model, the chains' state, and what is recorded."""
 
 from typing import Any, NamedTuple
 

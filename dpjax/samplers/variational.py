@@ -5,7 +5,6 @@ merges and deletes them, and keeps a change only if the bound rises. The slice s
 chains from the same search, each on its own part of the data.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -34,16 +33,16 @@ class Approximation(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """`count` blocks of the shuffled data from block `first`, wrapping round."""
+    """`length` blocks of the shuffled data from block `first`, wrapping round."""
 
     first: int
-    count: int
+    length: int
 
 
 def _softmax_pass(
     family: Family, blocks: Array, n: Array, rows: Array, natural: Array, partner: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Expected statistics, Σ log-normalisers, Σ (r + r') log(r + r') − r log r, and labels."""
+) -> tuple[Array, Array, Array]:
+    """Expected statistics, Σ log-normalisers, and Σ r log((r + r') / r) with each partner r'."""
     size = blocks.shape[2]
 
     def add_block(trip: Array, totals: Any) -> Any:
@@ -83,21 +82,16 @@ class Variational:
 
     def start(self, rng: np.random.Generator, concentration: float) -> tuple[Approximation, Rows]:
         """A good approximation for a random part of the data, and that part."""
-        first, rows = int(rng.integers(len(self.blocks))), None
-        wanted, q = _SEARCH_ROWS, None
-        while rows is None or (rows.count < len(self.blocks) and rows.count * self.size < wanted):
-            rows = Rows(
-                first, min(-(-2 * wanted // self.size) // (1 if rows else 2), len(self.blocks))
-            )
-            if q is None:
-                x = self.x[:, self._indices(rows)]
-                q = Approximation(
-                    host.cluster_statistics(self.family, x, np.zeros((1, x.shape[1]), int)), 0
-                )
-            q = self.search(rng, self.ascend(q.stats, concentration, rows, 1), concentration, rows)
-            wanted = _ROWS_PER_COMPONENT * q.stats.shape[1] // 2
-        assert q is not None
-        return q, rows
+        first, total = int(rng.integers(len(self.blocks))), len(self.blocks)
+        rows = Rows(first, min(-(-_SEARCH_ROWS // self.size), total))
+        x = self.x[:, self._indices(rows)]
+        stats = host.cluster_statistics(self.family, x, np.zeros((1, x.shape[1]), int))
+        while True:
+            q = self.search(rng, self.ascend(stats, concentration, rows, 1), concentration, rows)
+            wanted = min(-(-_ROWS_PER_COMPONENT * q.stats.shape[1] // self.size), total)
+            if wanted <= min(2 * rows.length, total - 1) or rows.length == total:
+                return q, rows
+            stats, rows = q.stats, Rows(first, wanted)
 
     def fit(
         self, rng: np.random.Generator, concentration: float, batch_size: int | None = None
@@ -113,7 +107,7 @@ class Variational:
             return q, [q.bound]
         q = self.ascend(stats, concentration, self.everything, 1)
         trace = [q.bound]
-        if rows.count < len(self.blocks):  # the full data may show groups that a part does not
+        if rows.length < len(self.blocks):  # the full data may show groups that a part does not
             q = self.search(rng, q, concentration, self.everything, patience=1)
             trace.append(q.bound)
         for _ in range(1_000):
@@ -233,9 +227,7 @@ class Variational:
 
     def _minibatches(self, stats: np.ndarray, alpha: float, count: int) -> np.ndarray:
         """Natural-gradient steps (Hoffman et al. 2013), for two passes over the data."""
-        for step in itertools.takewhile(
-            lambda t: t * count < 2 * len(self.blocks), itertools.count()
-        ):
+        for step in range(-(-2 * len(self.blocks) // count)):
             batch = self._expect(stats, alpha, Rows(step * count % len(self.blocks), count))[0]
             rate = (step + 2) ** -0.7
             stats = _largest_first((1 - rate) * stats + rate * batch * (self.n / batch[0].sum()))
@@ -272,7 +264,7 @@ class Variational:
         return (betaln(*self._sticks(sizes, alpha)) - prior).sum(-1)
 
     def _indices(self, rows: Rows) -> np.ndarray:
-        blocks = (rows.first + np.arange(rows.count)) % len(self.blocks)
+        blocks = (rows.first + np.arange(rows.length)) % len(self.blocks)
         index = (blocks[:, None] * self.size + np.arange(self.size)).ravel()
         return index[index < self.n]
 

@@ -1,4 +1,4 @@
-"""A batch's progress on disk, as numbered segments: each has the state, and the draws that are new."""
+"""A batch's progress on disk, as numbered segments: each has the state and the new draws."""
 
 import dataclasses
 import io
@@ -33,7 +33,8 @@ class Checkpoints:
                     arrays = dict(file)
             except (zipfile.BadZipFile, EOFError, ValueError) as error:
                 raise ValueError(
-                    f"the checkpoint {path} is damaged; delete the folder {self.folder} to redo its part"
+                    f"the checkpoint {path} is damaged; "
+                    f"delete the folder {self.folder} to redo its part"
                 ) from error
             batch.num_done, capacity, kept = map(int, arrays["progress"])
             draws = {
@@ -79,7 +80,7 @@ class Checkpoints:
         return self.folder / f"{self.prefix}-{self._next:06}.npz"
 
     def _resumed(self, capacity: int, leaves: list[np.ndarray]) -> Any:
-        """A start that returns the saved state. Its structure comes from a fresh one, not the file."""
+        """A start that returns the saved state. A fresh one gives its structure."""
 
         def start(larger: Kernel | None) -> tuple[Kernel, Any]:
             kernel, state = self._start(larger)

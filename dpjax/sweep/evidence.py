@@ -73,7 +73,7 @@ class Pool:
         ]
 
     def log_terms(self, grid: np.ndarray) -> np.ndarray:
-        """log g(K) w(α, K), of shape (1 + blocks, grid, K): from all draws, then less each block."""
+        """log g(K) w(α, K), (1 + blocks, grid, K): from all draws, then less each block."""
         if self._log_g is None:
             swept = self._log_weights(self.concentrations)
             counts = _leave_out(self.counts.swapaxes(0, 1))

@@ -158,7 +158,7 @@ class Sweep:
     @classmethod
     def from_datatree(cls, tree: "DataTree") -> Self:
         """The inverse of `to_datatree`."""
-        grid, fits = tree["posterior"]["concentration"].values, []
+        grid, fits = np.asarray(tree["posterior"]["concentration"]), []
         for index, value in enumerate(grid):
             one = tree.isel(concentration=index, drop=True)
             shape = one["posterior"]["num_clusters"].shape

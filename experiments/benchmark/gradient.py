@@ -1,0 +1,78 @@
+"""dpjax through NumPyro, against a plainly written stick-breaking model."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.infer import MCMC, NUTS
+
+import dpjax
+from experiments.benchmark.tools import ess, isolated, timed
+from experiments.data import standardized
+
+_WARMUP, _SAMPLES, _CHAINS = 1_000, 5_000, 4
+
+
+def _plain(y: Any, truncation: int) -> None:
+    sticks = numpyro.sample("sticks", dist.Beta(1.0, 1.0).expand([truncation - 1]))
+    weights = jnp.append(sticks, 1) * jnp.append(1, jnp.cumprod(1 - sticks))
+    with numpyro.plate("components", truncation):
+        variance = numpyro.sample("variance", dist.InverseGamma(1.5, 0.125))
+        mean = numpyro.sample("mean", dist.Normal(0, jnp.sqrt(variance / 0.1)))
+    logits = jnp.log(weights) + dist.Normal(mean, jnp.sqrt(variance)).log_prob(y[:, None])
+    numpyro.factor("y", jax.nn.logsumexp(numpyro.deterministic("logits", logits), 1).sum())
+
+
+def _rate(name: str) -> str:
+    """ESS of K a second with warm-up counted, in a second run; compilation is given apart."""
+    data, family = standardized(dpjax.datasets.load("galaxies").to_numpy(float))
+    key, lengths = jax.random.key(0), {"num_warmup": _WARMUP, "num_samples": _SAMPLES}
+
+    def under_mcmc(kernel: Any, read: Any, *args: Any, **options: Any) -> Any:
+        @jax.jit  # MCMC would otherwise compile in every run
+        def run(key: Any) -> Any:
+            mcmc = MCMC(kernel, progress_bar=False, **lengths, **options)
+            mcmc.run(key, *args)
+            return read(mcmc.get_samples(group_by_chain=True))
+
+        return lambda: np.concatenate([run(own) for own in jax.random.split(key, _CHAINS)])
+
+    def occupied(samples: Any) -> Any:
+        return (jnp.diff(jnp.sort(jax.random.categorical(key, samples["logits"]))) != 0).sum(-1) + 1
+
+    if name == "plain":
+        run = under_mcmc(NUTS(_plain), occupied, data[:, 0], 20)
+    elif name == "nuts":
+
+        def run() -> Any:
+            fit = dpjax.fit_mixture(
+                key,
+                data,
+                family=family,
+                method="nuts",
+                truncation=20,
+                num_chains=_CHAINS,
+                **lengths,
+            )
+            return fit.samples["num_clusters"]
+    else:
+        options = {"num_chains": 64, "chain_method": "vectorized"} if name == "vectorized" else {}
+        run = under_mcmc(
+            dpjax.models.MixtureKernel(data, family=family), lambda s: s["num_clusters"], **options
+        )
+    cold, (seconds, counts) = timed(run)[0], timed(run)
+    return f"{ess(counts) / seconds:,.0f} ESS/s; E[K] {counts.mean():.2f}; compilation {cold - seconds:.1f} s"
+
+
+def numpyro_paths() -> None:
+    """Galaxies, with truncation 20."""
+    for name, words in {
+        "plain": "plain stick-breaking NUTS",
+        "nuts": 'method="nuts"',
+        "kernel": "MixtureKernel under MCMC, one chain at a time",
+        "vectorized": "MixtureKernel under MCMC, 64 vectorised chains",
+    }.items():
+        print(f"{words}: {isolated(_rate, name)}")

@@ -1,0 +1,80 @@
+"""Timing in fresh processes on chosen cores, and calling the R peers."""
+
+import multiprocessing
+import os
+import resource
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpjax.results.diagnostics import rhat_and_ess
+
+
+class Missing(Exception):
+    """A peer or a data set is not here."""
+
+
+def isolated(function: Callable[..., Any], *args: Any, cores: int = 1) -> Any:
+    """`function(*args)` in a new process that may use only this many cores."""
+    every = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(every)[:cores])
+    try:
+        with ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",)
+        ) as pool:
+            return pool.submit(function, *args).result()
+    finally:
+        os.sched_setaffinity(0, every)
+
+
+def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The least time of some calls, and the last result."""
+    times = []
+    for _ in range(repeats):
+        result, start = None, time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def peak_gigabytes() -> float:
+    """This process's largest resident size."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def ess(draws: Any) -> float:
+    """The bulk ESS of (chain, draw) or (draw,) values."""
+    return rhat_and_ess(np.atleast_2d(draws))[1]
+
+
+def vellore(name: str) -> Path:
+    """A file of the Vellore data."""
+    if "DPJAX_VELLORE" not in os.environ:
+        raise Missing("give --vellore, the folder of the Vellore data")
+    return Path(os.environ["DPJAX_VELLORE"], name)
+
+
+def r_peer(name: str, table: np.ndarray, *args: Any) -> tuple[float, np.ndarray]:
+    """Run `peers/<name>.R` on a table: the seconds that it measured, and the table that it wrote.
+
+    The variable `RSCRIPT_<NAME>` picks another R for one peer.
+    """
+    rscript = os.environ.get(f"RSCRIPT_{name.upper()}") or shutil.which("Rscript")
+    if not rscript:
+        raise Missing("Rscript is not on PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        source, out = Path(folder, "in.csv"), Path(folder, "out.csv")
+        np.savetxt(source, table, "%.17g", ",")
+        command = [rscript, Path(__file__).parent / "peers" / f"{name}.R", source, out, *args]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if done.returncode:
+            raise Missing(f"the peer {name} failed: {done.stderr[-300:]}")
+        return float(done.stdout.split()[-1]), np.loadtxt(out, delimiter=",")
