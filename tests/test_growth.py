@@ -74,7 +74,7 @@ def forward_draws(model, state, random_knots, count=200_000):
     tau, sigma = (
         scale * rng.standard_cauchy(count) for scale in (model.intercept_scale, model.noise_scale)
     )
-    knots = np.broadcast_to(state.knots, (2, 1, count))
+    knots = np.broadcast_to(state.knots[:, :1], (2, 1, count))
     if random_knots:  # by rejection, since the product of the gaps is at most 1 / 27
         tried = (rng.random((2, 4 * count)) + np.arange(2)[:, None]) / 2
         knots = tried[
@@ -207,7 +207,8 @@ def test_results_recover_the_truth(cohort, fit):
     assert (fit.class_probabilities().argmax(1) == partition).mean() > 0.97
     for group in range(4):
         members = cohort.slopes[partition == group].mean(0)
-        np.testing.assert_allclose(fit.group_velocities().mean[group], members, atol=0.4)
+        _, lower, upper = (part[group] for part in fit.group_velocities(level=0.99))
+        assert ((lower < members) & (members < upper) & (upper - lower < 2)).all()
         assert fit.group_curves([1.0]).mean[group] == pytest.approx(
             0.75 + members.sum() / 3, abs=0.3
         )

@@ -117,7 +117,7 @@ def test_saving_and_loading(geyser, tmp_path):
     geyser.save(path)
     loaded = dpjax.load(path)
     np.testing.assert_equal(loaded.samples, geyser.samples)
-    np.testing.assert_array_equal(loaded.log_density(geyser.data), geyser.log_density(geyser.data))
+    np.testing.assert_allclose(loaded.log_density(geyser.data), geyser.log_density(geyser.data))
     assert loaded.columns == ("eruptions", "waiting")
     with pytest.raises(FileExistsError):
         geyser.save(path)

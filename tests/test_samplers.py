@@ -157,8 +157,8 @@ def test_the_accelerator_programs_lower_for_cuda(method, key):
                 problem = mixture_problem(data, 1.0, family, 0.0, method)
             batch = Run(problem, (1,), dist.Gamma(2, 4), Length(2, 8, 8)).batches[0]
             kernel, state = batch.start(None)
-            program = jax.jit(lambda *a: driver.sweeps(kernel, 16, batch.model, state, *a)[1])
-            arguments = batch.words, np.array([0, 16], np.int32)
+            program = jax.jit(lambda *a: driver.sweeps(kernel, 16, *a)[1])
+            arguments = batch.model, state, batch.words, np.array([0, 16], np.int32)
         text = jax.export.export(program, platforms=["cuda"])(*arguments).mlir_module()
     assert "callback" not in text
     assert "xla_cpu_small_call" not in text

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from scipy.special import betaln
 
 import dpjax
 from dpjax.families import host
@@ -66,7 +67,8 @@ def test_the_bound_never_falls_and_is_a_bound(name):
     assert bounds[-1] > bounds[0]
     if name == "categorical":  # it has no constant left out
         evidence = np.logaddexp.reduce(exact.log_joint(marginal, 7, 1.0, 0.1))
-        assert evidence - 4 < bounds[-1] < evidence
+        one_component = marginal(slice(None)) + betaln(7.9, 1.1) - betaln(0.9, 1.1)
+        assert one_component - 1e-6 < bounds[-1] < evidence
 
 
 @pytest.mark.parametrize("seeds", [1, pytest.param(5, marks=slow)])

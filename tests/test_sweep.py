@@ -21,7 +21,9 @@ def galaxies():
 @pytest.mark.parametrize("sigma", [0.0, 0.3])
 def test_evidence_and_means_match_enumeration(key, sigma):
     data, family, marginal = exact.case("gaussian1", 8)
-    sweep = dpjax.sweep_mixture(key, data, [10.0, 0.1, 1.0], family=family, discount=sigma)
+    sweep = dpjax.sweep_mixture(
+        key, data, [10.0, 0.1, 1.0], family=family, discount=sigma, num_samples=4_000
+    )
     grid = np.array([10.0, 0.1, 1.0, 0.3, 4.0])
     logs = exact.log_joint(marginal, 8, grid, sigma)
     evidence, (value, error) = logsumexp(logs, 0), sweep.evidence(grid)

@@ -148,7 +148,9 @@ def test_the_hierarchical_posterior_matches_quadrature(key):
 def test_a_hierarchical_base_elsewhere(key):
     base = dpjax.HierarchicalBase(normal_base)
     urn = jax.jit(lambda k: dpjax.polya_urn(k, 1e6, base, num_draws=4_000))(key)
-    assert urn.values.std() == pytest.approx(urn.base_parameters["precision"] ** -0.5, rel=0.05)
+    assert urn.values.std() == pytest.approx(
+        float(urn.base_parameters["precision"]) ** -0.5, rel=0.05
+    )
     means = dpjax.stick_breaking(key, 50.0, base, num_samples=2_400).mean()
     exact.assert_means((means[None] - 17) ** 2, 0.25 + 10 / 51, 0.03)
 

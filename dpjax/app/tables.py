@@ -204,9 +204,9 @@ def _sheet(path: Path, sheet: str | None) -> pandas.DataFrame:
 
 def _delimited(path: Path, decimal: str | None) -> tuple[pandas.DataFrame, str]:
     """All cells as text, and the separator."""
-    from charset_normalizer import from_path
+    from bs4 import UnicodeDammit
 
-    text = str(from_path(path, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best() or "")
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     text = re.sub("\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
     if not text.strip() or "\0" in text:
         raise ValueError(f"{path.name} is empty, or is not a text table")

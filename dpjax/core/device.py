@@ -16,14 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.interpreters.partial_eval import dce_jaxpr
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SMALL = 4_096
 
 #: ``with wide(True):`` runs the accelerator's algorithms on any device. Part of jit's cache key.
 wide = jax.make_user_context(default_value=None)
@@ -32,55 +29,6 @@ wide = jax.make_user_context(default_value=None)
 def is_wide() -> bool:
     """Whether the accelerator's algorithms are in force."""
     return jax.default_backend() != "cpu" if wide.value is None else wide.value
-
-
-def one_kernel(function: Callable[..., R], allowed: bool = True) -> Callable[..., R]:
-    """Compile `function`, loops and all, to a single CPU kernel; no effect on an accelerator.
-
-    XLA otherwise dispatches each operation of a loop body by itself, which is several times slower
-    for short vectors. The attribute is the one that XLA's own small-loop pass sets. The function
-    may not scatter, sort, multiply matrices or call LAPACK. Under `vmap` it runs in a loop.
-    """
-
-    def tagged(*args: Any) -> R:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        jaxpr, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
-        inputs = [leaf for leaf, keep in zip(jax.tree.leaves(args), used, strict=True) if keep]
-
-        def call(constants: list[Array], inputs: list[Array]) -> tuple[list[Array], Array]:
-            # The emitter aborts on an argument that nothing reads. So unused ones are dropped,
-            # a barrier keeps constant ones from being folded in, and because XLA may simplify away
-            # the reads of small ones, one more result reads those. It also carries the attribute.
-            small = [jnp.ravel(a)[0] != 0 for a in constants + inputs if jnp.size(a) <= _SMALL]
-            witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
-            return jax.core.eval_jaxpr(jaxpr, constants, *inputs), lax.optimization_barrier(witness)
-
-        @jax.custom_batching.sequential_vmap
-        def kept(constants: list[Array], inputs: list[Array]) -> list[Array]:
-            out, witness = jax.jit(call)(*lax.optimization_barrier((constants, inputs)))
-            return lax.optimization_barrier((out, _keep_call(witness)))[0]
-
-        out = kept(list(traced.consts), inputs)
-        return jax.tree.unflatten(jax.tree.structure(shapes), out)
-
-    @functools.wraps(function)
-    def wrapper(*args: Any) -> R:
-        return tagged(*args) if allowed and not is_wide() else function(*args)
-
-    return wrapper
-
-
-def stored(value: Array) -> Array:
-    """`value`, computed once. XLA's CPU backend recomputes integer arithmetic in every consumer."""
-    return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
-
-
-# The barrier keeps jit from passing its input straight through, which would move the attribute.
-_identity = jax.jit(lax.optimization_barrier)
-
-
-def _keep_call(result: Array) -> Array:
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def tuned_jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:

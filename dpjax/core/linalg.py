@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row
+from dpjax.core.fusion import LIBRARY_SIZE
 
 
 def packed_index(i: int, j: int) -> int:
@@ -50,7 +51,9 @@ def lead(values: Any, like: Array) -> Array:
 def add_up(terms: Any) -> Array:
     """The sum along the first axis: of a few terms by additions, which fuse with what is near."""
     if isinstance(terms, Array) and len(terms) > 8:
-        return terms.sum(0)
+        if is_wide() or terms.size < LIBRARY_SIZE:
+            return terms.sum(0)
+        return lax.fori_loop(1, len(terms), lambda i, total: total + row(terms, i), terms[0])
     return functools.reduce(jnp.add, list(terms))
 
 

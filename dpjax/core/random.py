@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide, stored
+from dpjax.core.device import is_wide
+from dpjax.core.fusion import stored
 
 _MULTIPLIER = np.uint32(0xD256D193)
 _GOLDEN = 0x9E3779B9

@@ -31,9 +31,6 @@ class Family(abc.ABC):
     """
 
     known: ClassVar[dict[str, type["Family"]]] = {}
-    #: Set this where the methods use no matrix product, sort, scatter or LAPACK call. The collapsed
-    #: sampler then compiles to one CPU kernel, which is several times faster.
-    elementwise: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         Family.known[cls.__name__] = cls

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +28,6 @@ class Categorical(Family):
 
     pseudocount: Any = 1.0
     categories: Any = static(None)
-    elementwise: ClassVar[bool] = True
 
     def for_table(self, cells: np.ndarray, columns: Sequence[str] | None) -> Self:
         categories = self.categories or self._find_categories(cells)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,12 +29,11 @@ class DiagonalGaussian(Family):
     df: Any = None
     scale: Any = None
     resolution: Any = None
-    elementwise: ClassVar[bool] = True
 
     def complete(self, data: np.ndarray) -> Self:
         d = data.shape[1]
         df = checks.positive_number("df", 3.0 if self.df is None else self.df)
-        resolution, mean, kappa, within = default_prior(self, data)
+        resolution, mean, kappa, within = default_prior(self, data, correlated=False)
         scale = within * df if self.scale is None else checks.positive("scale", self.scale)
         return dataclasses.replace(
             self,

@@ -6,7 +6,7 @@ posterior kappa, and the product of the others is the determinant of the posteri
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +36,6 @@ class Gaussian(Family):
     df: Any = None
     scale: Any = None
     resolution: Any = None
-    elementwise: ClassVar[bool] = True
 
     def complete(self, data: np.ndarray) -> Self:
         d = data.shape[1]
@@ -45,7 +44,7 @@ class Gaussian(Family):
         df = checks.positive_number("df", d + 2 if self.df is None else self.df)
         if df <= d - 1:
             raise ValueError(f"df must exceed d - 1 = {d - 1}, got {df:g}")
-        resolution, mean, kappa, within = default_prior(self, data)
+        resolution, mean, kappa, within = default_prior(self, data, correlated=True)
         mean = checks.finite("mean", mean)
         if mean.shape != (d,):
             raise ValueError(f"mean must have shape ({d},) to match the data, got {mean.shape}")
@@ -171,7 +170,9 @@ def whitener_natural(parameters: Parameters) -> Array:
     return lead(left == 0, gram) * constant - lead(np.where(left == right, 0.5, 1), gram) * gram
 
 
-def default_prior(family: Any, data: np.ndarray) -> tuple[np.ndarray, Any, float, Any]:
+def default_prior(
+    family: Any, data: np.ndarray, correlated: bool
+) -> tuple[np.ndarray, Any, float, Any]:
     """The resolution, mean, kappa and within-group variances: as given, or from the data."""
     resolution, mean, kappa, within = family.resolution, family.mean, family.kappa, None
     if resolution is None:
@@ -182,8 +183,8 @@ def default_prior(family: Any, data: np.ndarray) -> tuple[np.ndarray, Any, float
     if mean is None or kappa is None or family.scale is None:
         found = scales.group_scales(scales.spread_ties(data, resolution))
         mean = found.centre if mean is None else mean
-        kappa = found.kappa / 2 if kappa is None else kappa
-        within = found.within / 2
+        kappa = found.kappa / 10 if kappa is None else kappa
+        within = 0.75 * found.within * (found.independence if correlated else 1)
     return resolution, mean, checks.positive_number("kappa", kappa), within
 
 

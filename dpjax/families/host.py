@@ -10,16 +10,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from dpjax.core.device import in_float64, one_kernel, round_up, tuned_jit
+from dpjax.core.device import in_float64, round_up, tuned_jit
+from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
 from dpjax.families.base import Family, Parameters
 
 
-def compiled(function: Callable[..., Any], fuse: bool = True) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(family, *arrays)` as a program that returns NumPy arrays."""
 
     def program(family: Family, *arrays: Any) -> Any:
-        return one_kernel(function, fuse and family.elementwise)(family, *arrays)
+        return one_kernel(function)(family, *arrays)
 
     jitted = tuned_jit(program)
     return in_float64(lambda *arguments: jax.tree.map(np.asarray, jitted(*arguments)))
@@ -51,7 +52,7 @@ def num_statistics(family: Family, num_columns: int) -> int:
 _statistics = compiled(lambda family, x: family.statistics(x))
 _log_base = compiled(lambda family, x: family.log_base(x))
 _log_marginal = compiled(lambda family, stats: family.log_marginal(stats))
-_expected_natural = compiled(lambda family, stats: family.expected_natural(stats), fuse=False)
+_expected_natural = compiled(lambda family, stats: family.expected_natural(stats))
 
 
 def log_base(family: Family, x: np.ndarray) -> np.ndarray:

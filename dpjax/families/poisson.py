@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +25,6 @@ class Poisson(Family):
 
     shape: Any = 1.0
     rate: Any = None
-    elementwise: ClassVar[bool] = True
 
     def encode(self, cells: np.ndarray, columns: Sequence[str] | None) -> np.ndarray:
         data = checks.numeric(cells, columns)

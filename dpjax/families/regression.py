@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +33,6 @@ class LinearRegression(Family):
     scale: Any = 0.1
     covariates: str = static("gaussian")
     resolution: Any = None
-    elementwise: ClassVar[bool] = True
 
     def complete(self, data: np.ndarray) -> Self:
         if data.shape[1] < 2:

@@ -14,6 +14,8 @@ class Scales(NamedTuple):
     centre: np.ndarray
     total: np.ndarray
     within: np.ndarray
+    #: How much of a column's within-group variance is typically left, given the other columns.
+    independence: float
 
     @property
     def kappa(self) -> float:
@@ -43,7 +45,7 @@ def group_scales(data: np.ndarray) -> Scales:
     centre, spread = centre_and_spread(data)
     x = (data[_thinned(len(data), _MOST_ROWS)] - centre) / spread
     n, d = x.shape
-    best, within = -np.inf, np.ones(d)
+    best, within, residuals = -np.inf, np.ones(d), x - x.mean(0)
     # A column with few distinct values could be fitted perfectly, so it gets a floor.
     floor = np.array([max(1e-2 * _typical_gap(column) ** 2, 1e-8) for column in x.T])
     tree = linkage(np.round(x, 6), "ward") if n > 7 else None
@@ -55,8 +57,11 @@ def group_scales(data: np.ndarray) -> Scales:
         fit = sizes @ np.log(sizes / n) - n / 2 * np.log(pooled).sum()
         score = fit - (d + 1) / 2 * np.log(1 + sizes).sum() - len(sizes) * (d + 1)
         if score > best:
-            best, within = score, pooled
-    return Scales(centre, spread**2, np.minimum(within, 1.0) * spread**2)
+            best, within, residuals = score, pooled, x - means[labels]
+    varying = residuals[:, residuals.std(0) > 1e-6][:, :128]
+    log_det = np.linalg.slogdet(np.corrcoef(varying.T))[1] if varying.shape[1] > 1 else 0.0
+    independence = max(float(np.exp(log_det / max(varying.shape[1], 1))), 0.5)
+    return Scales(centre, spread**2, np.minimum(within, 1.0) * spread**2, independence)
 
 
 def rounding_steps(data: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """An exact sampler for the growth model, parallel over subjects.
 
 A sweep draws the classes' weights and parameters; then each subject's knots and class, with its
-intercept and slopes integrated out, and those afresh; then μ, the fixed effects and τ, with the
-intercepts integrated out, and those afresh; then σ. Classes are split and merged given the slopes.
+intercept and slopes integrated out, and those afresh; then a shift of each class; then μ, the fixed
+effects and τ, with the intercepts integrated out, and those afresh; then σ.
+Classes are split and merged given the slopes.
 """
 
 import dataclasses
@@ -13,11 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.curves import curve, gaps
-from dpjax.core.device import each_lane, one_kernel, round_up, stored
+from dpjax.core.device import each_lane, round_up
+from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_outer
 from dpjax.core.random import Stream
 from dpjax.families.gaussian import Gaussian
 from dpjax.growth import subjects
+from dpjax.growth.shift import shift_classes
 from dpjax.samplers import assign, slots
 from dpjax.samplers.atoms import OFF, draw_components
 from dpjax.samplers.kernel import Info, Kernel
@@ -26,7 +29,6 @@ from dpjax.samplers.state import Model, State, partition_draw, refresh_concentra
 
 _KNOT_STEPS = 2
 _SPREAD_STEPS = 3
-_MOST_FUSED_SUBJECTS = 2_000  #: beyond this, separate kernels cost nothing
 
 
 class GrowthModel(NamedTuple):
@@ -68,12 +70,12 @@ class GrowthKernel(Kernel):
     """See the module's description."""
 
     random_knots: bool = True
-    period: ClassVar[int] = 16
+    period: ClassVar[int] = 32
 
     def step(
         self, stream: Stream, model: GrowthModel, state: GrowthState
     ) -> tuple[GrowthState, Info]:
-        fused = one_kernel(self._sweep, len(state.labels) <= _MOST_FUSED_SUBJECTS)
+        fused = one_kernel(self._sweep)
         return _each_lane(fused, stream, model, state)
 
     def jump(
@@ -136,7 +138,8 @@ class GrowthKernel(Kernel):
         labels = stored(jnp.where(heavy[state.labels], chosen, state.labels))
         noise = stored(stream.normal((len(knots) + 2, n, 1))[..., 0])
         theta = stored(subjects.draw_coefficients(stored(data + forms[:, labels]), noise))
-        return state._replace(labels=labels, intercepts=theta[0], slopes=theta[1:], knots=knots)
+        slopes = shift_classes(stream, model.family, labels, theta[1:], data, forms)
+        return state._replace(labels=labels, intercepts=theta[0], slopes=slopes, knots=knots)
 
     def _split_or_merge(
         self, words: Array, model: GrowthModel, state: GrowthState
@@ -228,7 +231,10 @@ def _update_population(stream: Stream, model: GrowthModel, state: GrowthState) -
     shift = model.prior_shift + (model.design_means * (weight * means)).sum(1)
     if model.covariates is not None:
         precision += model.design_scatter / noise
-        shift += jnp.pad((model.covariates * residual).sum((1, 2)), (1, 0)) / noise
+        shift += (
+            jnp.pad(add_up(list((model.covariates * residual).swapaxes(0, 1))).sum(1), (1, 0))
+            / noise
+        )
     effects = jnp.stack(Factor(precision).solve(list(shift), stream.normal((len(shift), 1))[:, 0]))
     offsets = stored(means - add_up(lead(effects, model.design_means) * model.design_means))
 

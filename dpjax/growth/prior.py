@@ -11,6 +11,7 @@ from dpjax.families.gaussian import Gaussian
 from dpjax.growth.cohort import Cohort
 
 MOST_KNOTS = 20
+_SLOPE_SHARE, _NOISE_SHARE, _KAPPA, _SPARE_DF = 0.3, 12.0, 0.05, 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -155,17 +156,19 @@ class RoughFit:
 def complete_prior(prior: GrowthPrior, units: Units, rough: RoughFit) -> GrowthPrior:
     """`prior`, checked, with its gaps filled.
 
-    By default a class has about a tenth of the cohort's variance in slope, plus a floor that grows
+    By default a class has about a twentieth of the cohort's variance in slope, plus a floor that grows
     with the noise, and class means spread about as widely as the cohort's slopes.
     """
     size, slopes = len(rough.mean) - 1, prior.slopes
     if not isinstance(slopes, Gaussian):
         raise TypeError(f"slopes must be a dpjax.Gaussian, got {slopes!r:.60}")
-    variance = 0.4 * np.diag(rough.covariance)[1:].mean() + 4 * rough.noise_variance
+    variance = (
+        _SLOPE_SHARE * np.diag(rough.covariance)[1:].mean() + _NOISE_SHARE * rough.noise_variance
+    )
     defaults = {
         "mean": rough.mean[1:] * units.velocity,
-        "kappa": 0.1,
-        "df": size + 5,
+        "kappa": _KAPPA,
+        "df": size + _SPARE_DF,
         "scale": variance * units.velocity**2 * np.eye(size),
     }
     given = {name: value for name in defaults if (value := getattr(slopes, name)) is not None}

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.curves import segments
-from dpjax.core.device import is_wide, put, row, stored, window
+from dpjax.core.device import is_wide, put, row, window
+from dpjax.core.fusion import stored
 from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_index, packed_size
 
 _LARGEST_UNROLLED = 8

@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 
 from dpjax.core import checks, device
+from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream, stream_of
 from dpjax.families.base import Family
 from dpjax.mixture.api import mixture_problem
@@ -96,9 +97,7 @@ class MixtureKernel(MCMCKernel):
         )
         stream = Stream(lanes.words).at_sweep(lanes.sweep)
         if isinstance(kernel, Collapsed):
-            state = device.one_kernel(
-                lambda: kernel.step(stream, model, state)[0], kernel.fuses(model)
-            )()
+            state = one_kernel(lambda: kernel.step(stream, model, state)[0])()
         else:
             state = state._replace(
                 stats=assign.sum_statistics(model, state.labels, kernel.capacity)
@@ -180,8 +179,6 @@ def _sweep(key: Array, model: Model, concentration: Array, labels: Array) -> Arr
     n, stream = len(labels), stream_of(key)
     kernel, start = Collapsed(n), labels.astype(jnp.int32)[:, None]
     state = State(start, start.max(0) + 1, concentration[None])
-    new = device.one_kernel(
-        lambda: kernel.step(stream, model, state)[0].labels, kernel.fuses(model)
-    )()[:, 0]
+    new = one_kernel(lambda: kernel.step(stream, model, state)[0].labels)()[:, 0]
     first = jnp.full(n, n).at[new].min(jnp.arange(n))[new]
     return (jnp.cumsum(first == jnp.arange(n)) - 1)[first].astype(labels.dtype)

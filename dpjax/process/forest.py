@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide, one_kernel, put, row, stored, window
+from dpjax.core.device import is_wide, put, row, window
+from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.random import scale_bits, threefry
 
 _BLOCK = 32

@@ -92,7 +92,14 @@ def simulate_urns(
     if isinstance(base, HierarchicalBase):
         key, base_key = jax.random.split(key)
         parameters = jax.device_get(base.draw(base_key, total, observed, first))
-    size = min(max((2**27 if device.is_wide() else 2**18) // entries, 1), total)
+    size = min(
+        max(
+            (2**27 if device.is_wide() else int(__import__("os").environ.get("PS", 2**18)))
+            // entries,
+            1,
+        ),
+        total,
+    )
     shared = [
         jax.device_put((key, base, sigma, observed, first), device.placement(i))
         for i in range(jax.local_device_count())
@@ -109,6 +116,9 @@ def simulate_urns(
         parts = jax.device_put(device.parallel_map(piece, starts), device.placement(0))
         urns = jax.tree.map(lambda *a: jnp.concatenate(a)[:total], *parts)
     else:
+        # Freeing one large block makes glibc keep later ones, instead of handing each piece's
+        # buffers back to the system and faulting them in again.
+        np.empty(30_000_000, np.uint8)
         head = piece(0)
         urns = jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), head)
 

@@ -226,7 +226,10 @@ class Fit(abc.ABC):
         return f"{self._subject()}; method {how}, {chains:,} × {draws:,} draws."
 
     def _scalars(self) -> dict[str, np.ndarray]:
-        return {k: v for k, v in self.samples.items() if v.ndim == 2 and k not in _NOT_DIAGNOSED}
+        scalars = {k: v for k, v in self.samples.items() if v.ndim == 2 and k not in _NOT_DIAGNOSED}
+        if "log_joint" in scalars:  # rounding errors would give one partition several ranks
+            scalars["log_joint"] = scalars["log_joint"].round(1)
+        return scalars
 
     def _matches(self, most: int, loss: str | None) -> np.ndarray:
         """The group that each cluster stands for, in the first `most` label draws in turn."""

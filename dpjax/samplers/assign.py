@@ -1,13 +1,14 @@
 """Passes over all points, given the clusters' parameters, in blocks that stay in cache."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide, matmul, one_kernel, put, round_up, row, window
+from dpjax.core.device import is_wide, matmul, put, round_up, row, window
+from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.random import Stream
 from dpjax.samplers import slots
 from dpjax.samplers.state import Model
@@ -69,7 +70,7 @@ def sum_statistics(model: Model, labels: Array, capacity: int) -> Array:
                 own, capacity, capacity, family.statistics, x
             ).transpose(2, 0, 1)
         features = family.statistics(x[..., 0]).T
-        return _add_rows(total, own, features, trip * size - start)
+        return add_rows(total, own, features, trip * size - start)
 
     total = lax.fori_loop(0, -(-n // size), add_block, jnp.zeros((lanes, capacity, width), dtype))
     return total.transpose(1, 2, 0)
@@ -78,14 +79,15 @@ def sum_statistics(model: Model, labels: Array, capacity: int) -> Array:
 def count_labels(labels: Array, capacity: int) -> Array:
     """Each slot's number of points, (capacity, lanes)."""
     n, lanes = labels.shape
-    if is_wide():
-        return jnp.zeros((capacity, lanes), jnp.int32).at[labels, jnp.arange(lanes)].add(1)
     total = jnp.zeros((lanes, capacity, 1), jnp.int32)
-    return _add_rows(total, labels, jnp.ones((n, 1), jnp.int32), 0)[..., 0].T
+    return add_rows(total, labels, jnp.ones((n, 1), jnp.int32), 0)[..., 0].T
 
 
-def _add_rows(total: Array, labels: Array, rows: Array, first: Any) -> Array:
-    """Add `rows[first:]` to `total` (lanes, slots, S) by label, one at a time."""
+def add_rows(total: Array, labels: Array, rows: Array, first: Any) -> Array:
+    """Add `rows[first:]` to `total` (lanes, slots, S) by label."""
+    if is_wide():
+        rows = jnp.where(jnp.arange(len(rows))[:, None] >= first, rows, 0)
+        return total.at[jnp.arange(len(total)), labels].add(rows[:, None])
 
     def add_lane(total: Array, labels: Array) -> Array:
         def add(i: Array, total: Array) -> Array:
@@ -119,7 +121,7 @@ def move_statistics(model: Model, stats: Array, old: Array, new: Array) -> Array
 
         return lax.fori_loop(zero, count, move, stats)
 
-    move_all = one_kernel(move_lane, family.elementwise)
+    move_all = one_kernel(move_lane)
     return jnp.stack([move_all(stats[..., c], old[:, c], new[:, c]) for c in range(lanes)], -1)
 
 
@@ -127,7 +129,10 @@ def renumber(labels: Array, sizes: Array) -> tuple[Array, Array, Array]:
     """Close the gaps of empty slots: the labels, their count and each new slot's old one."""
     used = sizes > 0.5
     rank = slots.running_sum(used.astype(jnp.int32))
-    search = functools.partial(jnp.searchsorted, method="compare_all" if is_wide() else "scan")
-    origin = jax.vmap(search, (1, None), 1)(rank, jnp.arange(1, len(rank) + 1, dtype=jnp.int32))
+    origin, wanted = jnp.zeros_like(rank), jnp.arange(len(rank))[:, None]
+    for step in 2 ** np.arange(len(rank).bit_length())[::-1]:  # binary search among the ranks
+        probe = origin + np.int32(step)
+        below = jnp.take_along_axis(rank, probe - 1, 0, mode="clip") <= wanted
+        origin = stored(jnp.where(below & (probe <= len(rank)), probe, origin))
     labels = jnp.take_along_axis(rank - 1, labels, 0, mode="promise_in_bounds")
     return labels, rank[-1], origin

@@ -21,9 +21,6 @@ class Collapsed(Kernel):
     gibbs: bool = True
     num_split_merge: int = 1
 
-    def fuses(self, model: Model) -> bool:
-        return model.family.elementwise
-
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
         top = jnp.minimum(state.num_clusters.max() + 1, self.capacity)
         # Statistics are summed afresh in every sweep, so that rounding does not build up.

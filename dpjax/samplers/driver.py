@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core import device
+from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
 from dpjax.samplers.kernel import Kernel
 
@@ -171,7 +172,7 @@ def sweeps(
         start = (state, draws, jnp.zeros(info.overflow.shape, bool))
         return lax.fori_loop(np.int32(0), count // kernel.period, group, start)
 
-    return device.one_kernel(loop, kernel.fuses(model))(model, state, words, span)
+    return one_kernel(loop)(model, state, words, span)
 
 
 _advance = device.tuned_jit(sweeps, static_argnums=(0, 1))

@@ -36,10 +36,6 @@ class Kernel(abc.ABC):
         """A move too costly for every sweep. Returns the state and whether it overflowed."""
         return state, False
 
-    def fuses(self, model: Any) -> bool:
-        """Whether the steps may be compiled as one CPU kernel."""
-        return False
-
     def adopt(self, state: Any) -> Any:
         """`state`, laid out for this kernel's capacity."""
         return state

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.device import is_wide, one_kernel, round_up
+from dpjax.core.device import is_wide, round_up
+from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
 from dpjax.samplers import assign
 from dpjax.samplers.atoms import OFF, draw_components
@@ -42,7 +43,7 @@ class Slice(Kernel):
             natural, atoms = draw_components(stream, model, state, stats)
             return state, Info(draw, atoms.overflow), natural, atoms.top
 
-        fused = one_kernel(prepare, model.family.elementwise)
+        fused = one_kernel(prepare)
         state, info, natural, top = fused(model, state, jnp.stack(stream.split().words))
         if not self.gibbs:
             return state, info

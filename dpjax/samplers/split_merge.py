@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import contract, matmul, one_kernel, put, row, stored, window
+from dpjax.core.device import contract, matmul, put, row, window
+from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
 from dpjax.families.base import Family
@@ -46,7 +47,7 @@ def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -
     edges, coins = _block_edges(n, block), stream.split(jnp.float32)
 
     def fused(function: Any) -> Any:
-        return one_kernel(function, block > 1 and family.elementwise)
+        return one_kernel(function) if block > 1 else function  # the whole sweep is one already
 
     def choose_pair() -> tuple[_Pair, Array]:
         first = stream.below(n)

@@ -158,11 +158,13 @@ class Sweep:
     @classmethod
     def from_datatree(cls, tree: "DataTree") -> Self:
         """The inverse of `to_datatree`."""
+        import xarray
+
         grid, fits = np.asarray(tree["posterior"]["concentration"]), []
         for index, value in enumerate(grid):
             one = tree.isel(concentration=index, drop=True)
-            shape = one["posterior"]["num_clusters"].shape
-            one["posterior"]["concentration"] = (("chain", "draw"), np.full(shape, value))
+            counts: Any = one["posterior"]["num_clusters"]
+            one["posterior"]["concentration"] = xarray.full_like(counts, value, float)
             fits.append(FITS[tree.attrs["kind"]].from_datatree(one))
         return cls(grid, tuple(fits))
 

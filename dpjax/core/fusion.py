@@ -1,0 +1,101 @@
+"""Compiling a nest of loops to a single CPU kernel.
+
+XLA otherwise dispatches each operation of a loop body by itself, which is several times slower for
+short vectors. The attribute used here is the one that XLA's own small-loop pass sets.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from dpjax.core.device import is_wide
+
+R = TypeVar("R")
+
+#: From this many floats on, XLA hands a reduction to a library, which a single kernel cannot call.
+LIBRARY_SIZE = 4_096
+_REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min"}
+_SUPPORTED = _REDUCTIONS | set(
+    """abs add add_any and bitcast_convert_type broadcast_in_dim clamp closed_call concatenate cond
+    convert_element_type copy custom_jvp_call custom_vmap_call digamma div dynamic_slice
+    dynamic_update_slice eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite jit
+    le le_to lgamma log log1p logistic lt lt_to max min mul mulhi ne neg not optimization_barrier or
+    pad population_count pow reduce_and reduce_or rem reshape rev rsqrt scan select_n shift_left
+    shift_right_arithmetic shift_right_logical sign slice split sqrt square squeeze stack
+    stop_gradient sub tanh transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
+)
+
+
+def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
+    """`function` as a single CPU kernel, which under `vmap` runs in a loop.
+
+    It is left as it is on an accelerator, and where it needs anything else than plain arithmetic
+    and loops, such as a matrix product, a sort or a scatter.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any) -> R:
+        if is_wide():
+            return function(*args)
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+        jaxpr, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
+        inputs = [leaf for leaf, keep in zip(jax.tree.leaves(args), used, strict=True) if keep]
+        run = _as_kernel(jaxpr) if _is_supported(jaxpr) else functools.partial(_evaluate, jaxpr)
+        return jax.tree.unflatten(jax.tree.structure(shapes), run(list(traced.consts), inputs))
+
+    return wrapper
+
+
+def stored(value: Array) -> Array:
+    """`value`, computed once. XLA's CPU backend recomputes integer arithmetic in every consumer."""
+    return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
+
+
+def _is_supported(jaxpr: Any) -> bool:
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in _REDUCTIONS:
+            operand = equation.invars[0].aval
+            if operand.dtype.kind == "f" and math.prod(operand.shape) >= LIBRARY_SIZE:
+                return False
+        if name not in _SUPPORTED or not all(map(_is_supported, jaxprs_in_params(equation.params))):
+            return False
+    return True
+
+
+def _evaluate(jaxpr: Any, constants: list[Array], inputs: list[Array]) -> list[Array]:
+    return list(jax.core.eval_jaxpr(jaxpr, constants, *inputs))
+
+
+def _as_kernel(jaxpr: Any) -> Callable[..., list[Array]]:
+    # The emitter aborts on an argument that nothing reads. Unused ones are gone by now, and a
+    # barrier keeps constant ones from being folded in. XLA may still simplify away the reads of
+    # small ones, so one more result reads them all. That result also carries the attribute.
+    @jax.jit
+    def call(constants: list[Array], inputs: list[Array]) -> tuple[list[Array], Array]:
+        small = [jnp.ravel(a)[0] != 0 for a in constants + inputs if 0 < a.size <= LIBRARY_SIZE]
+        witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
+        return _evaluate(jaxpr, constants, inputs), lax.optimization_barrier(witness)
+
+    @jax.custom_batching.sequential_vmap
+    def kept(constants: list[Array], inputs: list[Array]) -> list[Array]:
+        out, witness = call(*lax.optimization_barrier((constants, inputs)))
+        return lax.optimization_barrier((out, _keep_call(witness)))[0]
+
+    return kept
+
+
+# The barrier keeps jit from passing its input straight through, which would move the attribute.
+_identity = jax.jit(lax.optimization_barrier)
+
+
+def _keep_call(result: Array) -> Array:
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
