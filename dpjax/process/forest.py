@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row, window
@@ -33,7 +32,7 @@ def urn_labels(
 
     def grow(words: Array, concentration: Array, discount: Any) -> tuple[Array, Array]:
         links = _links(words, concentration, discount, -(-n // _BLOCK) * _BLOCK)
-        links = jnp.where(jnp.arange(len(links), dtype=jnp.int32) < n, links, 0)
+        links = stored(jnp.where(jnp.arange(len(links), dtype=jnp.int32) < n, links, 0))
         if given is not None:
             first = given == jnp.arange(len(given))
             links = put(links, 0, jnp.where(first, -1, given << discounted))
@@ -67,7 +66,10 @@ def _walk(links: Array, discounted: int) -> tuple[Array, Array]:
 
     Most of a block copies from before it, which is one vector operation. The rest follow in order.
     """
-    bits, zero = np.uint32(1) << np.arange(_BLOCK, dtype=np.uint32), jnp.int32(0)
+    i, zero = jnp.arange(len(links), dtype=jnp.int32), jnp.int32(0)
+    late = (links < 0) | (links >> discounted >= i & -_BLOCK) | (links & discounted > 0)
+    bits = stored(late.astype(jnp.uint32) << (i & _BLOCK - 1).astype(jnp.uint32))
+    masks = bits.reshape(-1, _BLOCK).sum(1, dtype=jnp.uint32)
 
     def settle(start: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         entries, count, pending = carry
@@ -84,16 +86,9 @@ def _walk(links: Array, discounted: int) -> tuple[Array, Array]:
 
     def block(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         entries, start = carry[0], trip * _BLOCK
-        link = window(links, start, _BLOCK)
-        parent = entries.at[link >> discounted].get(mode="clip", wrap_negative_indices=False)
-        late = (link < 0) | (link >> discounted >= start)
-        if discounted:
-            entries = put(entries, start, parent & (~1 | link))
-            late |= window(entries, start, _BLOCK) & 1 > 0
-        else:
-            entries = put(entries, start, parent)
-        pending = stored(jnp.where(late, bits, 0).astype(jnp.uint32)).sum(dtype=jnp.uint32)
-        unsettled = (entries, carry[1], pending)
+        parents = jnp.maximum(window(links, start, _BLOCK) >> discounted, 0)
+        copies = entries.at[parents].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        unsettled = (put(entries, start, copies & ~discounted), carry[1], row(masks, trip))
         return lax.while_loop(lambda c: c[2] > 0, lambda c: settle(start, c), unsettled)[:2]
 
     trips = jnp.int32(len(links) // _BLOCK)

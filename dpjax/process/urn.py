@@ -17,7 +17,7 @@ from dpjax.process.hierarchical import HierarchicalBase
 from dpjax.process.observed import check_base, check_observed, first_equal
 
 MOST_DRAWS = 2**30 - 1  #: in one urn: a parent and a coin share 31 bits
-_ATOMS_AT_ONCE = 512
+_ATOMS_AT_ONCE = 1_024
 
 
 @jax.tree_util.register_dataclass
@@ -94,8 +94,7 @@ def simulate_urns(
         parameters = jax.device_get(base.draw(base_key, total, observed, first))
     size = min(
         max(
-            (2**27 if device.is_wide() else int(__import__("os").environ.get("PS", 2**18)))
-            // entries,
+            (2**27 if device.is_wide() else 2**20) // entries,
             1,
         ),
         total,
@@ -169,7 +168,7 @@ def _urns(
     size = count * n if device.is_wide() else min(count * n, _ATOMS_AT_ONCE * (1 + count // 64))
     ends = jnp.cumsum(clusters, dtype=jnp.int32)
 
-    def more(trip: Any) -> Array:
+    def more(trip: Any, key: Array) -> Array:
         own = jax.random.fold_in(key, trip + 1)
         if not isinstance(base, HierarchicalBase):
             return base.sample(own, (size,))
@@ -177,10 +176,14 @@ def _urns(
         values = {name: draws[owner] for name, draws in parameters.items()}
         return jax.vmap(lambda k, v: base.given(v).sample(k))(jax.random.split(own, size), values)
 
-    shape = jax.eval_shape(more, 0)
+    try:  # Philox is several times faster on a CPU, but JAX's Poisson sampler refuses it
+        faster = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+        shape, key = jax.eval_shape(more, 0, faster), faster
+    except NotImplementedError:
+        shape = jax.eval_shape(more, 0, key)
     atoms = jnp.zeros((-(-count * n // size) * size, *shape.shape[1:]), shape.dtype)
     trips = 1 if size == count * n else (ends[-1] + size - 1) // size
-    atoms = lax.fori_loop(0, trips, lambda t, a: device.put(a, t * size, more(t)), atoms)
+    atoms = lax.fori_loop(0, trips, lambda t, a: device.put(a, t * size, more(t, key)), atoms)
     index = labels + (ends - clusters)[:, None]
     if observed is not None:
         atoms = atoms.at[index[:, : len(observed)]].set(observed.astype(atoms.dtype))

@@ -64,7 +64,10 @@ def _rate(name: str) -> str:
             dpjax.models.MixtureKernel(data, family=family), lambda s: s["num_clusters"], **options
         )
     cold, (seconds, counts) = timed(run)[0], timed(run)
-    return f"{ess(counts) / seconds:,.0f} ESS/s; E[K] {counts.mean():.2f}; compilation {cold - seconds:.1f} s"
+    return (
+        f"{ess(counts) / seconds:,.0f} ESS/s; E[K] {counts.mean():.2f}; compilation "
+        f"{cold - seconds:.1f} s"
+    )
 
 
 def numpyro_paths() -> None:

@@ -46,6 +46,7 @@ def growth() -> None:
     seconds, draws = isolated(r_peer, "jags", visits, 4_000)
     theirs = np.nanmin([ess(column) for column in draws.T]) / seconds
     print(
-        f"JAGS: {len(draws) / seconds:.0f} sweeps/s; slowest ESS/s {theirs:.3f}: {ours / theirs:.0f}×"
+        f"JAGS: {len(draws) / seconds:.0f} sweeps/s; slowest ESS/s {theirs:.3f}: "
+        f"{ours / theirs:.0f}×"
     )
     print("  ESS of K, σ, μ, τ: " + ", ".join(f"{ess(column):.0f}" for column in draws.T))

@@ -55,7 +55,8 @@ def _against_bayesm(
     ours, compiling, mean = isolated(ess_rate, data, options)
     print(f"{name}: ESS/s {ours:,.1f} against bayesm's {theirs:,.2f}: {ours / theirs:.0f}×")
     print(
-        f"  compilation {compiling:.1f} s; E[K] {mean:.2f} against {counts[sweeps // 10 :].mean():.2f}"
+        f"  compilation {compiling:.1f} s; E[K] {mean:.2f} against "
+        f"{counts[sweeps // 10 :].mean():.2f}"
     )
     return ours, theirs
 
@@ -75,7 +76,8 @@ def small() -> None:
     for cores in (1, 2):
         seconds, printed = isolated(_timed_command, 3, "-c", _FIRST_CALL, cores=cores)
         print(
-            f"first call on faithful, {cores} core(s): {seconds:.1f} s for ESS {float(printed):,.0f}"
+            f"first call on faithful, {cores} core(s): {seconds:.1f} s for ESS "
+            f"{float(printed):,.0f}"
         )
     print(f"  bayesm needs {1_000 / theirs:.1f} s for ESS 1,000")
 
@@ -110,7 +112,10 @@ def _whole_fit(seed: int, n: int, d: int, groups: int, method: str) -> str:
     accuracy = (
         f"{found.max() + 1} groups, ARI {ari(found, truth):.4f} (true model {ari(best, truth):.4f})"
     )
-    return f"{seconds:.1f} s with compilation and partition(); {accuracy}; peak {peak_gigabytes():.1f} GB"
+    return (
+        f"{seconds:.1f} s with compilation and partition(); {accuracy}; peak "
+        f"{peak_gigabytes():.1f} GB"
+    )
 
 
 def _scikit_learn(data: np.ndarray) -> tuple[float, np.ndarray]:
@@ -136,7 +141,8 @@ def million() -> None:
     data = blobs(13, 1_000_000, 16, 20)[0]
     few, many = isolated(sweep_seconds, data[:100_000], 400), isolated(sweep_seconds, data, 80)
     print(
-        f"a sweep: {1e3 * few:.1f} ms at 100,000 rows, {1e3 * many:.0f} ms at 1,000,000: {many / few:.1f}×"
+        f"a sweep: {1e3 * few:.1f} ms at 100,000 rows, {1e3 * many:.0f} ms at 1,000,000: "
+        f"{many / few:.1f}×"
     )
     print(
         f"default call on two cores: {isolated(_whole_fit, 13, 1_000_000, 16, 20, 'auto', cores=2)}"
@@ -195,7 +201,8 @@ def partitions() -> None:
     for loss in ("vi", "pear", "binder"):
         seconds, found = isolated(_estimate, draws, loss)
         print(
-            f"{loss}: expected loss {dpjax.expected_loss(draws, found, loss=loss):.5f} in {seconds:.1f} s"
+            f"{loss}: expected loss {dpjax.expected_loss(draws, found, loss=loss):.5f} in "
+            f"{seconds:.1f} s"
         )
     seconds, found = isolated(r_peer, "salso", draws)
     print(f"salso, vi: expected loss {dpjax.expected_loss(draws, found):.5f} in {seconds:.1f} s")
@@ -221,7 +228,8 @@ def _sweep() -> None:
         one = ess(alone(1.0).samples["num_clusters"]) / timed(lambda: alone(1.0), 3)[0]
         print(f"one fit at concentration 1, saved: {one:,.0f} ESS/s")
         print(
-            f"32 separate fits, saved: {sum(singles):.1f} s; {singles[0]:.2f} s at 0.01, {singles[-1]:.2f} s at 100"
+            f"32 separate fits, saved: {sum(singles):.1f} s; {singles[0]:.2f} s at 0.01, "
+            f"{singles[-1]:.2f} s at 100"
         )
         print(f"sweep_mixture, saved: {seconds:.1f} s, {total / seconds:,.0f} ESS/s")
         command = (
@@ -235,7 +243,8 @@ def _sweep() -> None:
         )
         seconds = timed(lambda: _command(*command), 2)[0]
         print(
-            f"dpjax sweep, with start-up, checkpoints and report: {seconds:.1f} s, {total / seconds:,.0f} ESS/s"
+            f"dpjax sweep, with start-up, checkpoints and report: {seconds:.1f} s, "
+            f"{total / seconds:,.0f} ESS/s"
         )
 
 

@@ -185,7 +185,8 @@ def accelerator() -> None:
     print(f"{name}: the tests {'FAILED' if failed else 'passed'}")
     print(f"urns: {isolated(_urn_rate, cores=cores) / 1e9:.2f} billion draws/s")
     print(
-        f"galaxies: {isolated(mixtures.ess_rate, galaxies, {'num_chains': 16_384}, cores=cores)[0]:,.0f} ESS of K/s"
+        f"galaxies: "
+        f"{isolated(mixtures.ess_rate, galaxies, {'num_chains': 16_384}, cores=cores)[0]:,.0f} ESS of K/s"
     )
     sweep = isolated(mixtures.sweep_seconds, blobs(13, 1_000_000, 16, 20)[0], 1_024, cores=cores)
     print(f"1,000,000 × 16: {1 / sweep:.0f} sweeps/s")

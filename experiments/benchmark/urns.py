@@ -57,9 +57,11 @@ def urns() -> None:
     for count, n in ((1_000, 10_000), (100_000, 100), (20, 1_000_000)):
         theirs, ours, sizes, compiling = isolated(_rates, count, n)
         print(
-            f"{count:,} × {n:,}: {ours:.0f} M draws/s against Numba's {theirs:.0f}: {ours / theirs:.2f}×"
+            f"{count:,} × {n:,}: {ours:.0f} M draws/s against Numba's {theirs:.0f}: "
+            f"{ours / theirs:.2f}×"
         )
         both = isolated(_rates, count, n, cores=2)[1]
         print(
-            f"  compilation {compiling:.1f} s; two cores {both / ours:.2f}× one; sizes alone {sizes / theirs:.0f}× Numba"
+            f"  compilation {compiling:.1f} s; two cores {both / ours:.2f}× one; sizes "
+            f"alone {sizes / theirs:.0f}× Numba"
         )
