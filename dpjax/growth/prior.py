@@ -156,8 +156,8 @@ class RoughFit:
 def complete_prior(prior: GrowthPrior, units: Units, rough: RoughFit) -> GrowthPrior:
     """`prior`, checked, with its gaps filled.
 
-    By default a class has about a twentieth of the cohort's variance in slope, plus a floor that grows
-    with the noise, and class means spread about as widely as the cohort's slopes.
+    By default a class has about a twentieth of the cohort's variance in slope, plus a floor that
+    grows with the noise, and class means spread about as widely as the cohort's slopes.
     """
     size, slopes = len(rough.mean) - 1, prior.slopes
     if not isinstance(slopes, Gaussian):

@@ -27,7 +27,7 @@ def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
     draws, rng = search.draws, np.random.default_rng(0)
     best = search.descend(np.zeros(len(draws.weights), np.int32))
     work = draws.incidence.nnz * max(len(draws.sizes) / draws.num_draws, 8)
-    patience, idle = int(np.clip(6e7 / work, 2, 16)), 0
+    patience, idle = int(np.clip(3e6 / work, 4, 16)), 0
     for turn, index in enumerate(np.resize(rng.permutation(draws.num_draws), 4 * patience)):
         start = draws.labels[index].astype(np.int64)
         found = search.descend(start * len(start) + best.labels if turn % 2 else start)
@@ -36,6 +36,11 @@ def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
         if idle > patience or search.work > _BUDGET:
             break
     return by_size(best.labels[draws.unit])
+
+
+def _is_dense(matrix: sparse.csr_array) -> bool:
+    """Whether products are faster with this matrix held whole."""
+    return bool(np.prod(matrix.shape) <= min(_DENSE_CELLS, 30 * matrix.nnz))
 
 
 class _Candidate(NamedTuple):
@@ -50,6 +55,9 @@ class _Candidate(NamedTuple):
 class _Search:
     def __init__(self, draws: LabelDraws, loss: Loss) -> None:
         self.draws, self.phi, self.work = draws, loss.phi, 0
+        self.incidence = (
+            draws.incidence.toarray() if _is_dense(draws.incidence) else draws.incidence
+        )
         other = loss.phi(draws.sizes).sum() / draws.num_draws
         self.value = lambda own, shared: loss.value(own, shared, other, draws.n)
 
@@ -79,22 +87,25 @@ class _Search:
         candidate = self._scored(labels, table)
         return candidate if candidate.loss < current.loss - 1e-12 else None
 
+    def _mean_over_draws(self, table: sparse.csr_array, values: Any) -> list[np.ndarray]:
+        """For each array of values of the table's cells, its (unit, cluster) mean over draws."""
+        scaled = ((v / self.draws.num_draws).astype(np.float32) for v in values)
+        tables = [sparse.csr_array((v, table.indices, table.indptr), table.shape) for v in scaled]
+        if not _is_dense(table):
+            return [(self.draws.incidence @ cells).toarray() for cells in tables]
+        return np.hsplit(
+            self.incidence @ np.hstack([cells.toarray() for cells in tables]), len(tables)
+        )
+
     def _move_points(self, current: _Candidate) -> Any:
         """Move every unit that would gain alone; if together they lose, only the best of them."""
         phi, draws, labels, sizes = self.phi, self.draws, current.labels, current.sizes
         counts, units = current.table.data, np.arange(len(labels))
 
-        def mean_over_draws(values: np.ndarray) -> np.ndarray:
-            cells = current.table.astype(np.float32)
-            cells.data = (values / draws.num_draws).astype(np.float32)
-            if np.prod(cells.shape) <= min(_DENSE_CELLS, 30 * cells.nnz):
-                return draws.incidence @ cells.toarray()
-            return (draws.incidence @ cells).toarray()
-
         self.work += 2 * draws.incidence.nnz * len(sizes)
-        # The last column is a new cluster.
-        joined = np.pad(mean_over_draws(phi(counts + 1) - phi(counts)), ((0, 0), (0, 1)))
-        left = mean_over_draws(phi(counts) - phi(counts - 1))[units, labels]
+        changes = phi(counts + 1) - (now := phi(counts)), now - phi(counts - 1)
+        joined, left = self._mean_over_draws(current.table, changes)
+        joined, left = np.pad(joined, ((0, 0), (0, 1))), left[units, labels]  # last, a new cluster
         grown = np.append(phi(sizes + 1) - phi(sizes), 0)
         own = current.own + grown - (phi(sizes) - phi(sizes - 1))[labels, None]
         losses = self.value(own, current.shared + (joined - left[:, None]).astype(np.float64))
