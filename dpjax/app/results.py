@@ -68,7 +68,7 @@ class Results:
         """One row for each part and concentration, as in summary.csv."""
         summary = self.folder / "summary.csv"
         if self.is_reported:
-            return pandas.read_csv(summary, float_precision="round_trip")
+            return pandas.read_csv(summary)
         return stack_rows([part_rows(record, self[record["name"]]) for record in self.records])
 
     def to_datatree(self) -> xarray.DataTree:
