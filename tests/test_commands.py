@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
+from inputs import hard_inputs
 
 import dpjax
 from dpjax.app import cli, commands, folder
 from dpjax.app.config import parse_config, read_config
 from dpjax.results import files
+from dpjax.sweep.checkpoints import Checkpoints
 
 CONFIG = """
 concentration = [0.5, 2.0]
@@ -291,3 +293,50 @@ def test_the_report_in_a_browser(unbroken):
         assert page.locator("tbody tr").count() == 2
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert len(requests) == 1
+
+
+def test_two_devices_match_one(unbroken, tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+    assert launch(unbroken / "config.toml", tmp_path).wait(200) == 0
+    assert_same_draws(tmp_path, unbroken)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"method": "slice"}, {"method": "nuts"}, {"kind": "growth"}])
+def test_every_kernel_resumes_in_mid_chain(tmp_path, monkeypatch, settings):
+    lengths = {"num_chains": 1, "num_warmup": 300, "num_samples": 700, "checkpoint_seconds": 0}
+    config = parse_config(settings | lengths | {"concentration": 1.0}, tmp_path)
+    commands.run_config(config, tmp_path / "whole")
+    save = Checkpoints.save
+
+    def save_and_stop(self, seconds):
+        save(self, seconds)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", save_and_stop)
+        for _ in range(3):
+            with pytest.raises(KeyboardInterrupt):
+                commands.run_config(config, tmp_path / "broken")
+    commands.run_config(config, tmp_path / "broken")
+    np.testing.assert_equal(
+        *(dpjax.load(tmp_path / name / "fit.nc").samples for name in ("whole", "broken"))
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", hard_inputs())
+def test_hard_inputs(tmp_path, run, name):
+    data, truth = hard_inputs()[name]
+    pd.DataFrame(data).add_prefix("x").to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    run("mixture", "t.csv", "--out", "out", "--num-samples", 150, "--decimal", ",")
+    assert (
+        dpjax.adjusted_rand_index(pd.read_csv(tmp_path / "out/clusters.csv")["cluster"], truth) == 1
+    )
+
+
+@pytest.mark.parametrize(("concentration", "groups"), [(1e-6, 1), (1e6, 82)])
+def test_extreme_concentrations(tmp_path, run, concentration, groups):
+    np.savetxt(tmp_path / "t.csv", np.random.default_rng(0).normal(size=82))
+    run("mixture", "t.csv", "--out", "out", "--concentration", concentration, "--num-samples", 50)
+    assert pd.read_csv(tmp_path / "out/clusters.csv")["cluster"].nunique() == groups

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from conftest import reference_model
+from inputs import hard_inputs, two_groups
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -163,32 +164,6 @@ def test_a_huge_concentration_needs_no_cap(key):
     assert counts[0] < 1.1
     assert 66 < counts[1] < 76
     assert counts[2] > 81.9
-
-
-def two_groups(n, d, seed=0):
-    labels = np.arange(n) % 2
-    return np.random.default_rng(seed).normal(size=(n, d)) + 9 * labels[:, None], labels
-
-
-def hard_inputs():
-    (x, z), (wide, few) = two_groups(1_000, 1), two_groups(20, 60)
-    pair, half = two_groups(272, 2)
-    outlier = pair.copy()
-    outlier[0] = 1e8
-    return {
-        "near 1,000": (500 + 110 * x, z),
-        "near 1e9": (1e9 + x / 4.6, z),
-        "two values": (z * 3.0, z),
-        "rounded": (np.round(x), z),
-        "integers": (np.round(3 * x).astype(int), z),
-        "one group": (x - 9 * z[:, None], 0 * z),
-        "collinear": (pair[:, [0, 0]] * [1, -2], half),
-        "constant column": (pair * [1, 0] + 5, half),
-        "outlier": (outlier, np.where(np.arange(272), half, 2)),
-        "more columns than rows": (wide, few),
-        "one row": ([[1.5, 2.0]], [0]),
-        "all equal": (np.ones(1_000), 0 * z),
-    }
 
 
 @unconverged

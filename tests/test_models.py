@@ -171,3 +171,24 @@ def test_ready_models_separate_two_groups(key, name):
         key, getattr(models, name), data, num_chains=1, num_warmup=300, num_samples=300
     )
     assert dpjax.adjusted_rand_index(dpjax.estimate_partition(run.samples["labels"]), truth) == 1
+
+
+@slow
+def test_random_effects(key):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(30), 4)
+    x = rng.normal(size=(120, 1))
+    y = 1.5 * x[:, 0] + 4 * (group % 2) + rng.normal(0, 0.5, 120)
+    options = {
+        "concentration": dist.Gamma(2, 4),
+        "num_chains": 1,
+        "num_warmup": 300,
+        "num_samples": 300,
+    }
+    samples = models.run_nuts(
+        key, models.random_effects_regression, y, x, group, 30, **options
+    ).samples
+    assert samples["coefficients"].mean() == pytest.approx(1.5, abs=0.15)
+    assert (
+        dpjax.adjusted_rand_index(dpjax.estimate_partition(samples["labels"]), np.arange(30) % 2)
+        == 1
+    )

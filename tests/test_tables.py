@@ -23,6 +23,7 @@ SAME = {
     "declared separator": "sep=;\na;b\n3.6;79\n1.85;54\n-2.5;1200\n",
     "spaces": "a  b\n 3.6  79\n1.85  54\n-2.5 1200\n",
     "row names": '"","a","b"\n"1",3.6,79\n"2",1.85,54\n"3",-2.5,1200\n',
+    "R's write.table": '"a" "b"\n"1" 3.6 79\n"2" 1.85 54\n"3" -2.5 1200\n',
     "a text column": "who,a,b\nx,3.6,79\ny,1.85,54\nz,-2.5,1200\n",
     "comments": "# made by hand\na,b\n3.6,79\n1.85,54\n-2.5,1200\n",
 }
@@ -85,6 +86,7 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator):
         ("a,b\nx,y\n3,4\n4,5", "row 2, column 'a' holds 'x'"),
         ("x,2\n3,4\n4,5", "row 1"),
         (",2\n3,4\n4,5", "row 1, column '1' is empty"),
+        ("a,b\n1,2\n3,5,4\n4,5", "row 3 has more numbers"),
         ("NA\n3\n4", "row 1"),
         ("a\nx\n3\n4", "row 2"),
         ("a;b\n1,234;2\n3,456;4", "decimal mark"),

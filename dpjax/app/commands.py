@@ -15,7 +15,7 @@ from rich.text import Text
 from dpjax.app import runner
 from dpjax.app.config import Config, read_config
 from dpjax.app.folder import read_manifest
-from dpjax.app.plan import make_parts
+from dpjax.app.plan import make_parts, make_runs
 from dpjax.app.report import Report, format_cell, write_report
 from dpjax.app.results import Results, load_results
 from dpjax.app.terminal import printable
@@ -63,7 +63,7 @@ def run_config(
     """Run a config and print what it found, or only print its plan."""
     if dry_run:
         parts = make_parts(config)
-        _print_plan(runner.manifest_of(config, parts), [part.run() for part in parts])
+        _print_plan(runner.manifest_of(config, parts), make_runs(parts))
     elif report := _run(config, out, overwrite, progress=True)[1]:
         _print_report(report, out)
 
@@ -73,10 +73,10 @@ def _run(
 ) -> tuple[Results, Report | None]:
     """Check the whole plan, and run what is left of it. Only process 0 makes the report."""
     parts = make_parts(config)
-    runs, manifest = [part.run() for part in parts], runner.manifest_of(config, parts)
+    runs, manifest = make_runs(parts), runner.manifest_of(config, parts)
     with runner.claimed(out, manifest, overwrite):
         done = all((out / f"{part.name}.nc").exists() for part in parts)
-        fresh = runner.execute(config, parts, runs, out, manifest, progress and not done)
+        fresh = runner.execute(config, parts, runs, out, manifest, progress)
         results, rank = Results(out, read_manifest(out), fresh), jax.process_index()
         if jax.process_count() > 1:
             jax.distributed.shutdown()

@@ -73,13 +73,7 @@ def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
             for path in (folder / CHECKPOINTS).glob(name):
                 shutil.rmtree(path)
     elif (folder / MANIFEST).exists():
-        if difference := _difference(
-            folder, read_manifest(folder), json.loads(json.dumps(manifest))
-        ):
-            raise ValueError(
-                f"{folder} holds a run with {difference}. Choose another --out, "
-                f"or pass --overwrite to replace it"
-            )
+        check_same_run(folder, manifest)
         for path in folder.rglob(f".*{files.PARTIAL}"):
             path.unlink()
         return
@@ -88,6 +82,15 @@ def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
             f"{outputs[0]} exists. Choose another --out, or pass --overwrite to replace it"
         )
     files.write_bytes(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def check_same_run(folder: Path, manifest: dict[str, Any]) -> None:
+    """Refuse to continue a run whose draws would differ from those of `manifest`."""
+    if difference := _difference(folder, read_manifest(folder), json.loads(json.dumps(manifest))):
+        raise ValueError(
+            f"{folder} holds a run with {difference}. "
+            "Choose another --out, or pass --overwrite to replace it"
+        )
 
 
 def _difference(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> str | None:

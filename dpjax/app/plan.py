@@ -7,6 +7,7 @@ from typing import Any
 from dpjax.app import build
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
 from dpjax.app.urns import UrnRun
+from dpjax.core.device import host_memory_bytes
 from dpjax.families.categorical import Categorical
 from dpjax.growth.api import growth_problem
 from dpjax.mixture.api import mixture_problem
@@ -93,6 +94,17 @@ def make_parts(config: Config) -> list[Part]:
         name = f"results-{index:04}" if len(config.points) > 1 else "fit" if one_fit else "results"
         parts.append(Part(name, own, axes, loaded.get(identity)))
     return parts
+
+
+def make_runs(parts: list[Part]) -> list[Any]:
+    """Every part's run. Each holds its own working copies of the data."""
+    held = sum(32 * part.data.values.size for part in parts if part.data)
+    if held > 0.5 * host_memory_bytes():
+        raise ValueError(
+            f"the {len(parts):,} parts need about {held / 1e9:,.1f} GB of memory for their data; "
+            "split the grid over several configs"
+        )
+    return [part.run() for part in parts]
 
 
 def _in_words(value: Any) -> Any:

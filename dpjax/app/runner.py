@@ -28,7 +28,6 @@ from dpjax.sweep.checkpoints import Checkpoints
 from dpjax.sweep.result import Sweep
 
 _POLL_SECONDS = 0.1
-# Parts run side by side in waves. These limits are constants, so that all processes form the same.
 _WAVE_BATCHES = 256
 _WAVE_BYTES = 1e9
 
@@ -118,7 +117,7 @@ def claimed(out: Path, manifest: dict[str, Any], overwrite: bool) -> Iterator[No
             if not (out / folders.MANIFEST).exists():
                 raise RuntimeError(f"{out} must be on a file system that all processes share")
             stack.enter_context(folders.locked(out, jax.process_index()))
-            folders.claim(out, manifest, False)
+            folders.check_same_run(out, manifest)
         yield
 
 
@@ -137,26 +136,19 @@ def execute(
     rank, size, results = jax.process_index(), jax.process_count(), {}
     shared = {key: manifest[key] for key in ("config", "versions", "device")}
     records = {record["name"]: shared | record for record in manifest["parts"]}
-    queue = [
-        (i, part, run)
-        for i, (part, run) in enumerate(zip(parts, runs, strict=True))
-        if not (out / f"{part.name}.nc").exists()
+    unfinished = {part.name for part in parts if not (out / f"{part.name}.nc").exists()}
+    chains = [
+        (index, Resumable(part, run, out))
+        for index, (part, run) in enumerate(zip(parts, runs, strict=True))
+        if isinstance(run, Run)
     ]
-    with progress_bar(
-        [run for *_, run in queue if isinstance(run, Run)], progress and rank == 0
-    ) as advance:
-        while queue:
-            index, part, run = queue[0]
-            if isinstance(run, UrnRun):
-                if queue.pop(0)[0] % size == rank:
-                    _write(run.result(), out / f"{part.name}.nc", records[part.name])
-                continue
-            wave: list[tuple[int, Resumable]] = []
-            while queue and sum(len(job.checkpoints) for _, job in wave) < _WAVE_BATCHES * size:
-                index, part, run = queue.pop(0)
-                wave.append((index, Resumable(part, run, out)))
-                if sum(job.run.memory()[0] for _, job in wave) > _WAVE_BYTES:
-                    break
+    for part, run in zip(parts[rank::size], runs[rank::size], strict=True):
+        if isinstance(run, UrnRun) and part.name in unfinished:
+            _write(run.result(), out / f"{part.name}.nc", records[part.name])
+    pending = [job.run for _, job in chains if job.part.name in unfinished]
+    with progress_bar(pending, progress and rank == 0 and bool(pending)) as advance:
+        for wave in _waves(chains, size):
+            wave = [(index, job) for index, job in wave if not job.result_path.exists()]
             for job, result in _run_wave(wave, config.checkpoint_seconds, records, advance):
                 results = {job.part.name: result} if len(parts) == 1 else {}
     while rank == 0 and not all((out / f"{part.name}.nc").exists() for part in parts):
@@ -167,6 +159,19 @@ def execute(
         with contextlib.suppress(OSError):
             (out / folders.CHECKPOINTS).rmdir()
     return results
+
+
+def _waves(jobs: list[tuple[int, Resumable]], size: int) -> list[list[tuple[int, Resumable]]]:
+    """Groups of parts that fill the cores and fit in memory. Every process forms the same."""
+    waves: list[list[tuple[int, Resumable]]] = []
+    batches, memory = np.inf, 0
+    for index, job in jobs:
+        if batches >= _WAVE_BATCHES * size or memory > _WAVE_BYTES:
+            waves.append([])
+            batches, memory = 0, 0
+        waves[-1].append((index, job))
+        batches, memory = batches + len(job.checkpoints), memory + job.run.memory()[0]
+    return waves
 
 
 def _run_wave(

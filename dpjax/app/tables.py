@@ -1,7 +1,5 @@
 """Reading CSV, TSV, Parquet and xlsx files as people save them."""
 
-import collections
-import csv
 import dataclasses
 import io
 import re
@@ -12,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas
 
-from dpjax.app import cells
+from dpjax.app import cells, layout
 
 MOST_BYTES = 4e9
 _HEAD = 200
@@ -78,14 +76,15 @@ class Table:
         for j, name in enumerate(self.names):
             column = self.body[j]
             usable = (text_too or cells.has_numbers(column)) and not cells.is_missing(column).all()
-            if usable and name.casefold() in _COUNTER_NAMES and len(self.names) > 1:
-                usable = not (np.diff(cells.to_numbers(column, ".")) == 1).all() and bool(name)
+            if usable and len(self.names) > 1 and name.casefold() in _COUNTER_NAMES:
+                counts = (np.diff(cells.to_numbers(column, ".")) == 1).all()
+                usable = not counts and name.casefold() != "id" and bool(name or j)
             (used if usable else left).append(j)
         if not used:
             raise ValueError(f"{self.source} has no column of numbers")
         if left:
             self.notes.append(
-                f"Not used, as text or row numbers: {', '.join(map(self.name, left))}."
+                f"Not used, as text, ids or row numbers: {', '.join(map(self.name, left))}."
             )
         return used
 
@@ -156,17 +155,31 @@ def read_table(
     keep = filled.any(1) & ~comment
     if not keep.any():
         raise ValueError(f"{path.name} is empty")
-    start, has_header = _find_start(grid[keep][:_HEAD], header, path.name)
+    start, has_header = layout.find_start(grid[keep][:_HEAD], header, path.name)
     grid = grid[keep][start:]
     grid = grid.loc[:, (grid != "").any()]
     grid.columns = range(grid.shape[1])
     names = grid.iloc[0].tolist() if has_header else [str(j + 1) for j in grid.columns]
     if len(grid) <= has_header:
         raise ValueError(f"{path.name} has a header but no rows")
+    if has_header and separator and not names[-1]:
+        names = _align(names, grid[1:], path.name)
     notes = [
         f"Read {path.name} from row {grid.index[0]}; what is above it was taken for a title."
     ] * (start > 0)
     return Table(path.name, names, grid[int(has_header) :], decimal, separator == ";", notes)
+
+
+def _align(names: list[str], body: pandas.DataFrame, source: str) -> list[str]:
+    """The names of a header that is shorter than some row. R leaves out that of its row numbers."""
+    last = body[len(names) - 1]
+    if body[0].tolist() == list(map(str, range(1, len(body) + 1))) and (last != "").all():
+        return ["", *names[:-1]]
+    if len(extra := last[last.map(cells.is_number)]):
+        raise ValueError(
+            f"{source}: row {extra.index[0]} has more numbers than the header has names"
+        )
+    return names
 
 
 def _text(column: pandas.Series) -> pandas.Series:
@@ -213,8 +226,8 @@ def _delimited(path: Path, decimal: str | None) -> tuple[pandas.DataFrame, str]:
     declared = re.match(r'"?sep=(.)"?\n', text)
     text = "\n" + text[declared.end() :] if declared else text
     lines = [line for line in text[:4_000_000].split("\n", 2 * _HEAD)[: 2 * _HEAD] if line.strip()]
-    separator = declared[1] if declared else _find_separator(lines, decimal, path.name)
-    width = max(map(len, _split(lines, separator)))
+    separator = declared[1] if declared else layout.find_separator(lines, decimal, path.name)
+    width = max(map(len, layout.split(lines, separator)))
     try:
         pieces = pandas.read_csv(
             io.BytesIO(text.encode()),
@@ -229,96 +242,3 @@ def _delimited(path: Path, decimal: str | None) -> tuple[pandas.DataFrame, str]:
         return pandas.concat([piece.apply(_text) for piece in pieces]), separator
     except pandas.errors.ParserError as error:
         raise ValueError(f"{path.name} is not a regular table: {str(error).strip()}") from error
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    lines = [" ".join(line.split()) for line in lines] if separator == " " else lines
-    try:
-        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except csv.Error:  # a field too long for one cell: this is not the separator
-        return [[line] for line in lines]
-
-
-def _find_separator(lines: list[str], decimal: str | None, source: str) -> str:
-    """The first separator that cuts most lines into the same number of cells."""
-    for separator in "\t;|, ":
-        rows = _split(lines, separator)
-        widths = collections.Counter(map(len, rows[len(rows) // 3 :]))
-        width = max(widths, key=lambda w: (widths[w], w))
-        if width == 1 or separator == decimal:
-            continue
-        if separator == "," and any(
-            all(map(cells.is_number, line.split())) and " " in line.strip()
-            for line in lines[-3:]
-            if ", " not in line
-        ):
-            continue  # numbers with decimal commas, separated by spaces
-        if (
-            separator in ", "
-            and all(cells.is_number(line.strip()) for line in lines[len(lines) // 3 + 1 :])
-            and len(rows[0]) < width
-        ):
-            first = next(i for i, row in enumerate(rows) if len(row) == width)
-            if cells.is_number(lines[first].strip()):
-                if separator == "," and len(widths) == 1 and decimal is None:
-                    raise ValueError(
-                        f"{source}: {lines[first]!r} could be one number or two columns; set the "
-                        'decimal mark with --decimal "," for one, or "." for two'
-                    )
-                if separator == " " or len(widths) > 1:
-                    continue
-        if separator != " " or any(map(cells.is_number, rows[-1])):
-            return separator
-    return "\x1f"
-
-
-def _find_start(head: pandas.DataFrame, header: bool | None, source: str) -> tuple[int, bool]:
-    """Which row begins the table, and whether it is a header."""
-    text = head.to_numpy(object)
-    filled, number = text != "", np.vectorize(cells.is_number, otypes=[bool])(text)
-    words = ~number & ~np.isin(np.char.lower(text.astype(str)), cells.MISSING)
-    later = slice(len(text) // 3, None)
-    used = filled[later].mean(0) > 0.5
-    numeric = number[later].sum(0) >= np.maximum(words[later].sum(0), 1)
-    corner = used.argmax()
-    full = filled[:, used].sum(1) >= max(used.sum() - 1, min(used.sum(), 2))
-    full |= ~filled[:, corner] & (filled[:, used].sum(1) == used.sum() - 1) & (used.sum() > 1)
-    start = int(full.argmax())
-    if not numeric.any():  # all text: a header is a row that does not come again
-        recurs = any(cell in text[start + 1 :, j] for j, cell in enumerate(text[start]) if cell)
-        return start, not recurs if header is None else header
-
-    is_data = number[:, numeric].any(1) & ~words[:, numeric].any(1)
-    first_data = int((is_data & full).argmax())
-    lead = np.flatnonzero(full[:first_data] & words[:first_data, numeric].any(1))
-    if not len(lead):
-        counting = (
-            text[start, used].tolist() == list(map(str, range(used.sum()))) and used.sum() > 1
-        )
-        if header or (
-            header is None and counting and any("." in cell for cell in text[later].flat)
-        ):
-            return start, True
-        return int((~words[:, numeric].any(1) & ~(words.any(1) & ~full & ~is_data)).argmax()), False
-    # Of several rows of text, those before an empty row, or that read like prose, are a title.
-    rows = head.index.to_numpy()
-    for candidate in lead:
-        prose = " " in text[candidate, corner] or text[candidate, corner].startswith("#")
-        titled = prose and (
-            used.sum() == 1
-            or words[candidate].sum() != words[lead[-1]].sum()
-            or text[candidate, corner].startswith("#")
-        )
-        if candidate == lead[-1] or not (
-            titled or (np.diff(rows[candidate : lead[-1] + 1]) > 1).any()
-        ):
-            break
-    if header is None and number[candidate, numeric].any():
-        raise ValueError(
-            f"{source}: row {rows[candidate]} has both text and "
-            f"numbers in columns of numbers, such "
-            f"as {text[candidate, (words[candidate] & numeric).argmax()]!r} in column "
-            f"{(words[candidate] & numeric).argmax() + 1}; correct it, "
-            f"or pass --header if it is the header"
-        )
-    return int(candidate), header is not False

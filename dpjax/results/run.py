@@ -127,11 +127,11 @@ class Run:
         working = at_once * self.problem.num_lanes(chains) * self.problem.lane_bytes
         return chains * (large + schedule.num_samples * _SCALAR_BYTES), working
 
-    def check_memory(self, held: int = 0) -> None:
-        """Refuse a run that cannot fit beside `held` bytes of other draws."""
+    def check_memory(self) -> None:
+        """Refuse a run that cannot fit."""
         draws, working = self.memory()
         for need, have, remedy in (
-            (held + draws, device.host_memory_bytes(), "fewer chains, samples or cells"),
+            (draws, device.host_memory_bytes(), "fewer chains, samples or cells"),
             (working, device.memory_bytes(), 'fewer rows or columns, or method="slice"'),
         ):
             if need > 0.8 * have:

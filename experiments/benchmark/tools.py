@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import shutil
 import subprocess
 import tempfile
@@ -47,7 +46,8 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 def peak_gigabytes() -> float:
     """This process's largest resident size."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    status = Path("/proc/self/status").read_text()  # getrusage would count the parent's too
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def ess(draws: Any) -> float:
