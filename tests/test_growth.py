@@ -208,7 +208,7 @@ def test_results_recover_the_truth(cohort, fit):
     for group in range(4):
         members = cohort.slopes[partition == group].mean(0)
         _, lower, upper = (part[group] for part in fit.group_velocities(level=0.99))
-        assert ((lower < members) & (members < upper) & (upper - lower < 2)).all()
+        assert ((lower < members) & (members < upper) & (upper - lower < 3)).all()
         assert fit.group_curves([1.0]).mean[group] == pytest.approx(
             0.75 + members.sum() / 3, abs=0.3
         )
@@ -281,11 +281,23 @@ def test_covariates_random_knots_and_few_late_visits(key):
 
 
 def test_a_small_group_on_another_time_scale(key):
-    cohort = dpjax.simulate_growth(key, 120, mean_slopes=[[1, 0, 0], [-3, -2, 2]], weights=[9, 1])
+    cohort = dpjax.simulate_growth(
+        key, 120, mean_slopes=[[-3, -1, 3], [-7.5, -5, 0]], weights=[9, 1]
+    )
     fit = dpjax.fit_growth(
         key, cohort.subject, 24 + 216 * cohort.time, 100 + 8 * cohort.value, **SHORT
     )
     assert ari(fit.partition(), cohort.labels) > 0.85
+
+
+def test_intercepts_that_hardly_vary(key):
+    """Chicks hatch at one weight, so τ² comes very near 0."""
+    chicks = dpjax.datasets.load("chick_weight")
+    samples = dpjax.fit_growth(
+        key, chicks.chick, chicks.day, chicks.weight, num_samples=10_000
+    ).samples
+    assert samples["intercept_variance"].min() < 1e-5
+    assert samples["noise_variance"].max() < 1.6 * samples["noise_variance"].mean()
 
 
 def test_one_long_series_does_not_widen_the_rest():

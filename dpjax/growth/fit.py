@@ -44,7 +44,6 @@ class GrowthFit(Fit):
     fixed_knots: np.ndarray | None
 
     kind: ClassVar[str] = "growth"
-    default_loss: ClassVar[str] = "pear"
     axes: ClassVar[dict[str, tuple[str, ...]]] = {
         "labels": ("subject",),
         "intercepts": ("subject",),
@@ -57,14 +56,15 @@ class GrowthFit(Fit):
         """The ids, sorted."""
         return self.cohort.subjects
 
-    def partition(self, *, loss: str | None = None) -> np.ndarray:
-        """The PEAR partition, or the one under `loss`. Group 0 is the largest.
+    @functools.cached_property
+    def default_loss(self) -> str:
+        """PEAR, as in the paper; but "vi" where two subjects more likely share a class than not.
 
-        PEAR scores one group as 0, so it cannot choose it. The default is therefore one group when
-        that is the estimate under "vi" and two subjects more likely share a class than not.
+        PEAR rewards only what beats chance. So it carves up a class that holds most subjects, and
+        never chooses one group.
         """
-        estimate = super().partition(loss=loss)
-        return estimate * 0 if loss is None and self._one_group else estimate
+        sizes = (np.bincount(labels) / len(labels) for labels in self.label_draws)
+        return "vi" if np.mean([shares @ shares for shares in sizes]) > 0.5 else "pear"
 
     def class_probabilities(self, *, loss: str | None = None) -> np.ndarray:
         """(subjects, groups): the posterior probability that a subject's class is each group."""
@@ -194,12 +194,6 @@ class GrowthFit(Fit):
             noise * np.sqrt(self.spread("noise_variance")[draw]) * rng.standard_normal(curves.shape)
         )
         return Band.of((curves + errors).T, level)._replace(mean=curves.mean(1))
-
-    @functools.cached_property
-    def _one_group(self) -> bool:
-        sizes = (np.bincount(labels) / len(labels) for labels in self.label_draws)
-        together = np.mean([shares @ shares for shares in sizes])
-        return bool(together > 0.5 and not super().partition(loss="vi").any())
 
     @functools.cached_property
     def _units(self) -> Units:

@@ -46,9 +46,11 @@ def _condition(
     noise: Array,
 ) -> tuple[Array, Array]:
     mean, spread, error = scalars
+    value -= mean * present[:, None]
     data = subjects.data_form(time[:, None], value, present[:, None], knots) / error
-    form = data + subjects.prior_form(natural, mean, spread)
-    return subjects.log_evidence(form), subjects.draw_coefficients(form, noise)
+    form = data + subjects.prior_form(natural, spread)
+    theta = subjects.draw_coefficients(form, noise)
+    return subjects.log_evidence(form), theta.at[0].add(mean)
 
 
 def new_subject(

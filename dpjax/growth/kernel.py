@@ -113,8 +113,9 @@ class GrowthKernel(Kernel):
         self, stream: Stream, model: GrowthModel, state: GrowthState, natural: Array, top: Array
     ) -> GrowthState:
         n, dtype = len(state.labels), natural.dtype
-        heavy, value = natural[:, 0] > OFF / 2, model.value - _fixed_part(model, state.effects)
-        forms = subjects.prior_form(natural.T, state.effects[0], state.intercept_variance)
+        heavy, mean = natural[:, 0] > OFF / 2, state.effects[0]
+        value = model.value - _fixed_part(model, state.effects) - mean * model.present
+        forms = subjects.prior_form(natural.T, state.intercept_variance)
         # The last entry holds a class's log weight. A subject's own class needs none.
         own = stored(forms[:, state.labels])
         own = jnp.concatenate([own[:-1], jnp.zeros_like(own[-1:])])
@@ -139,7 +140,7 @@ class GrowthKernel(Kernel):
         noise = stored(stream.normal((len(knots) + 2, n, 1))[..., 0])
         theta = stored(subjects.draw_coefficients(stored(data + forms[:, labels]), noise))
         slopes = shift_classes(stream, model.family, labels, theta[1:], data, forms)
-        return state._replace(labels=labels, intercepts=theta[0], slopes=slopes, knots=knots)
+        return state._replace(labels=labels, slopes=slopes, knots=knots)
 
     def _split_or_merge(
         self, words: Array, model: GrowthModel, state: GrowthState

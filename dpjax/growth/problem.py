@@ -15,7 +15,7 @@ from dpjax.samplers import atoms, driver
 from dpjax.samplers.kernel import Kernel
 from dpjax.samplers.starts import scattered_labels
 
-_FLOAT32_SQUARES = 3e4  #: the largest Σ y² / σ² of a subject at which float32 is accurate
+_FLOAT32_SQUARES = 3e4  #: the largest term of a quadratic form at which float32 is accurate
 
 
 class GrowthProblem(Problem):
@@ -40,8 +40,11 @@ class GrowthProblem(Problem):
         self.rough = RoughFit.of(cohort, self.units, even if random_knots else knots)
         self.prior = complete_prior(prior, self.units, self.rough)
         squares = cohort.counts * cohort.means(self.units.value(cohort.value) ** 2 + 1)
-        exact = squares.max() > _FLOAT32_SQUARES * self.rough.noise_variance
-        self.dtype = np.float64 if exact else np.float32
+        slopes = self.units.slope_family(self.prior.slopes)
+        steepest = np.square(self.rough.coefficients[:, 1:]).sum(1).max()
+        tightest = np.linalg.eigvalsh(slopes.scale)[0] / slopes.df
+        largest = max(squares.max() / self.rough.noise_variance, steepest / tightest)
+        self.dtype: Any = np.float64 if largest > _FLOAT32_SQUARES else np.float32
         self.draw_bytes = self.n * (2 + 16 * (len(knots) + 1))
         self.lane_bytes = 40 * (len(knots) + 3) * (len(cohort.time) + self.n * (len(knots) + 20))
         samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 4_000))

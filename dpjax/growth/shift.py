@@ -22,8 +22,8 @@ def shift_classes(
     """The shifted slopes. `data` are the subjects' quadratic forms and `forms` the classes'."""
     slope, last, capacity = range(1, len(slopes) + 1), len(slopes) + 1, forms.shape[1]
     pairs = [(i, j) for i in slope for j in slope if j <= i]
-    # Every class has the same prior for the intercept, which is its first row.
-    edge = [data[packed_index(i, 0)] + forms[packed_index(i, 0), 0] for i in range(last + 1)]
+    # The intercept's prior precision is the first entry of every class's form.
+    edge = [data[0] + forms[0, 0], *(data[packed_index(i, 0)] for i in range(1, last + 1))]
 
     def likelihood(i: int, j: int) -> Array:
         return data[packed_index(i, j)] - edge[i] * edge[j] / edge[0]

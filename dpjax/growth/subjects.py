@@ -52,8 +52,12 @@ def data_form(time: Array, value: Array, present: Array, knots: Any) -> Array:
     return lax.fori_loop(0, z.shape[1] // 4, add, zero, unroll=is_wide())
 
 
-def prior_form(natural: Array, mean: Any, variance: Any) -> Array:
-    """The form of a class, from its η over (1, slopes) and from the intercept's normal prior."""
+def prior_form(natural: Array, variance: Any) -> Array:
+    """The form of a class, from its η over (1, slopes) and the intercept's variance.
+
+    The intercept is measured from its mean. Otherwise mean² / variance would swamp the data's
+    terms in float32 when intercepts hardly vary.
+    """
     size = packed_size(len(natural)) + 1
     left, right = np.tril_indices(size)
     # Slopes keep their places. The constant moves from first to last, and the intercept is first.
@@ -64,9 +68,7 @@ def prior_form(natural: Array, mean: Any, variance: Any) -> Array:
         ]
     )
     weight = np.where(right == 0, 0, np.where(left == right, -2, -1))
-    corner, edge, last = left == 0, (left == size - 1) & (right == 0), right == size - 1
-    intercept = lead(corner, natural) - lead(edge, natural) * mean + lead(last, natural) * mean**2
-    return lead(weight, natural) * natural[source] + intercept / variance
+    return lead(weight, natural) * natural[source] + lead(left == 0, natural) / variance
 
 
 def log_evidence(form: Any) -> Array:

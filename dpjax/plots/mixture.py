@@ -33,6 +33,7 @@ def density(
         grid = np.unique(np.round(grid).clip(0))
         bins = np.append(grid, grid[-1] + 1) - 0.5
     ax = style.axes(ax, _name(fit, j), "density")
+    ax.ticklabel_format(axis="y", scilimits=(-2, 4))
     if histogram:
         ax.stairs(*np.histogram(values, bins, density=True), fill=True, color=style.FAINT)
     if level is None:

@@ -70,7 +70,6 @@ class Fit(abc.ABC):
     provenance: dict[str, Any]  #: the key, warm-up, versions and device
 
     kind: ClassVar[str]
-    default_loss: ClassVar[str] = "vi"
     #: The axes after (chain, draw) of the samples that have any.
     axes: ClassVar[dict[str, tuple[str, ...]]]
 
@@ -78,6 +77,11 @@ class Fit(abc.ABC):
     def approximate(self) -> bool:
         """Whether the draws are from an approximation to the posterior."""
         return self.method in APPROXIMATE_METHODS
+
+    @property
+    def default_loss(self) -> str:
+        """The loss of `partition()`."""
+        return "vi"
 
     def partition(self, *, loss: str | None = None) -> np.ndarray:
         """The point estimate under "vi", "binder" or "pear". Group 0 is the largest."""
