@@ -87,6 +87,7 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator):
         ("x,2\n3,4\n4,5", "row 1"),
         (",2\n3,4\n4,5", "row 1, column '1' is empty"),
         ("a,b\n1,2\n3,5,4\n4,5", "row 3 has more numbers"),
+        ("who,a\nx,2\ny,3\nTotal,5", "row 4 holds 'Total'"),
         ("NA\n3\n4", "row 1"),
         ("a\nx\n3\n4", "row 2"),
         ("a;b\n1,234;2\n3,456;4", "decimal mark"),

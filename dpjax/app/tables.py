@@ -15,6 +15,7 @@ from dpjax.app import cells, layout
 MOST_BYTES = 4e9
 _HEAD = 200
 _TEXT = "string[pyarrow]"
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _COUNTER_NAMES = ("", "id", "index", "row", "rownames", "no", "#", "unnamed: 0")
 
 
@@ -84,7 +85,8 @@ class Table:
             raise ValueError(f"{self.source} has no column of numbers")
         if left:
             self.notes.append(
-                f"Not used, as text, ids or row numbers: {', '.join(map(self.name, left))}."
+                f"Not used, being empty, text, ids or row numbers: "
+                f"{', '.join(map(self.name, left))}."
             )
         return used
 
@@ -162,6 +164,10 @@ def read_table(
     names = grid.iloc[0].tolist() if has_header else [str(j + 1) for j in grid.columns]
     if len(grid) <= has_header:
         raise ValueError(f"{path.name} has a header but no rows")
+    if _TOTAL.fullmatch(label := grid.iloc[-1, 0]) and (grid[0] == label).sum() == 1:
+        raise ValueError(
+            f"{path.name}: row {grid.index[-1]} holds {label!r} and is not data; remove it"
+        )
     if has_header and separator and not names[-1]:
         names = _align(names, grid[1:], path.name)
     notes = [
