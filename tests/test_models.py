@@ -110,9 +110,9 @@ def test_the_gibbs_half_of_hmc_gibbs(key):
         models.collapsed_mixture("labels", y - slope * x, dpjax.Gaussian(**prior))
 
     kernel = HMCGibbs(NUTS(model), models.mixture_gibbs(model), ["labels"])
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=9_600, progress_bar=False)
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=28_800, progress_bar=False)
     mcmc.run(key)
-    grid = np.linspace(-3, 4, 71)
+    grid = np.linspace(-3, 4, 141)
     logs = np.array(
         [
             exact.log_joint(
@@ -128,7 +128,9 @@ def test_the_gibbs_half_of_hmc_gibbs(key):
         weights.sum(0) @ exact.features(exact.partitions(5)),
         0.02,
     )
-    exact.assert_means(samples["slope"], weights.sum(1) @ grid, 0.02)
+    mean = weights.sum(1) @ grid
+    exact.assert_means(samples["slope"], mean, 0.02)
+    exact.assert_means(np.abs(samples["slope"] - mean), weights.sum(1) @ np.abs(grid - mean), 0.01)
 
 
 @pytest.mark.parametrize("name", ["poisson", pytest.param("gaussian3", marks=slow)])
