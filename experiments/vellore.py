@@ -19,6 +19,13 @@ def main() -> None:
             xlabel="age in years",
             ylabel="height-for-age z-score",
         )
+        row[0].legend(
+            frameon=False,
+            fontsize="small",
+            ncols=3,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.15),
+        )
         dpjax.plots.coclustering(fit, row[1])
         dpjax.plots.trace(fit, row[2])
     study.save(figure, options)

@@ -43,6 +43,9 @@ class Poisson(Family):
         rate = checks.per_column("rate", checks.positive("rate", rate), d)
         return dataclasses.replace(self, shape=shape, rate=rate)
 
+    def fits_float32(self, x: np.ndarray) -> bool:
+        return x.sum() + self.shape.sum() < 2e4  # log marginals then round by under 0.01
+
     def statistics(self, x: Array) -> Array:
         return with_one(x)
 

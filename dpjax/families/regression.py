@@ -11,11 +11,17 @@ from jax import Array
 from dpjax.core import checks
 from dpjax.core.linalg import Factor, add_up, lead, packed_index, packed_outer
 from dpjax.core.random import Noise
-from dpjax.core.special import log_rising
+from dpjax.core.special import half_step_ratio_squared, log_rising
 from dpjax.families import scales
 from dpjax.families.base import Family, Parameters, Standardized, static
 from dpjax.families.diagonal import DiagonalGaussian
-from dpjax.families.gaussian import draw_whitener, whitener_natural, with_one, working_units
+from dpjax.families.gaussian import (
+    draw_whitener,
+    sums_fit_float32,
+    whitener_natural,
+    with_one,
+    working_units,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +63,10 @@ class LinearRegression(Family):
     def log_jacobian(self, scale: np.ndarray) -> float:
         return -float(np.log(scale if self.covariates == "gaussian" else scale[-1:]).sum())
 
+    def fits_float32(self, x: np.ndarray) -> bool:
+        largest = np.square(x).sum(0).max()
+        return sums_fit_float32(largest, min(self.kappa, self.scale), self.df + len(x))
+
     def statistics(self, x: Array) -> Array:
         return packed_outer(with_one(x))
 
@@ -72,13 +82,18 @@ class LinearRegression(Family):
             return response
         return response + self._covariate_family().log_marginal(stats[self._covariate_rows()])
 
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        df, factor = self.df + stats[0], self._factor(stats)
+        *leverage, error = factor.squares([1.0, *x])
+        widening = 1 + add_up(leverage)
+        height = half_step_ratio_squared(df / 2) / (math.pi * factor.pivots[-1] * widening)
+        response = (jnp.log(height) - (df + 1) * jnp.log(1 + error / widening)) / 2
+        return response + self._log_covariate_density(stats, x)
+
     def response_mean(self, stats: Array, x: Array) -> tuple[Array, Array]:
         """For one cluster: E[y | x], and the log density of x, which scales its weight."""
         residual = self._factor(stats).forward([1.0, *x[:-1], 0.0])[-1]
-        if self.covariates == "fixed":
-            return -residual, jnp.zeros_like(residual)
-        rows = stats[self._covariate_rows()]
-        return -residual, self._covariate_family().log_predictive(rows, x[:-1])
+        return -residual, self._log_covariate_density(stats, x) + jnp.zeros_like(residual)
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
         line = draw_whitener(noise, self._factor(stats), self.df + stats[:1])
@@ -115,8 +130,14 @@ class LinearRegression(Family):
         ridge = lead((rows == columns) & ~last, stats) * self.kappa + lead(last, stats) * self.scale
         return Factor(stats + ridge)
 
+    def _log_covariate_density(self, stats: Array, x: Array) -> Any:
+        if self.covariates == "fixed":
+            return 0.0
+        rows = jnp.stack([stats[row] for row in self._covariate_rows()])
+        return self._covariate_family().log_predictive(rows, x[:-1])
+
     def _covariate_family(self) -> DiagonalGaussian:
-        ones = np.ones(len(self.resolution) - 1)
+        ones = jnp.ones(len(self.resolution) - 1, jnp.result_type(self.kappa))
         return DiagonalGaussian(mean=0 * ones, kappa=0.1, df=3.0, scale=0.5 * ones)
 
     def _covariate_rows(self) -> np.ndarray:

@@ -207,9 +207,15 @@ class GrowthFit(Fit):
     def _num_draws(self) -> int:
         return min(len(self.label_draws), int(np.clip(4e5 / len(self.subjects), 40, 400)))
 
-    def _slope_statistics(self, labels: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def _statistics(self) -> np.ndarray:
+        return self._slope_statistics(
+            *(self.spread(name, self._num_draws) for name in ("slopes", "labels"))
+        )
+
+    def _slope_statistics(self, slopes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """(S, clusters) statistics of each draw's slopes, for (draws, subjects) labels."""
-        slopes = self.spread("slopes", len(labels)) / self._units.velocity
+        slopes = slopes / self._units.velocity
         counts = labels.max(1).astype(np.int64) + 1
         pooled = (labels + (np.cumsum(counts) - counts)[:, None]).reshape(1, -1)
         return host.cluster_statistics(self._family, slopes.reshape(-1, slopes.shape[-1]).T, pooled)
@@ -217,27 +223,31 @@ class GrowthFit(Fit):
     def _group_draws(self, loss: str | None) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each group: the draws that have it, and its members and mean slopes in them."""
         labels, estimate = self.label_draws[: self._num_draws], self.partition(loss=loss)
-        counts = labels.max(1).astype(np.int64) + 1
-        matched = self._matches(len(labels), loss)[labels + (np.cumsum(counts) - counts)[:, None]]
+        groups, counts = self._matches(len(labels), loss), labels.max(1).astype(np.int64) + 1
+        matched = groups[labels + (np.cumsum(counts) - counts)[:, None]]
+        draw, size = np.repeat(np.arange(len(labels)), counts), len(self._family.mean)
+        units = base.Standardized(
+            self._family, np.zeros((0, size)), np.zeros(size), np.full(size, self._units.velocity)
+        )
         out, rng = [], np.random.default_rng(0)
         for group in range(estimate.max() + 1):
-            members = matched == group
-            members = members if members.any() else np.broadcast_to(estimate == group, labels.shape)
-            draws = np.flatnonzero(members.any(1))
-            first = np.cumsum(members.any(1) + 1) - 1
-            stats = self._slope_statistics(members.astype(int))[:, first[draws]]
+            if (own := groups == group).any():
+                draws, index = np.unique(draw[own], return_inverse=True)
+                stats = np.stack([np.bincount(index, line) for line in self._statistics[:, own]])
+                members = matched[draws] == group
+            else:  # no cluster ever stands for it, so it falls back on its own members
+                draws = np.arange(len(labels))
+                members = np.broadcast_to(estimate == group, labels.shape)
+                slopes = self.spread("slopes", len(labels))[:, estimate == group]
+                stats = self._slope_statistics(slopes, np.zeros(slopes.shape[:2], int))
             drawn = host.draw(self._family, stats, rng)[0]
-            size = len(self._family.mean)
-            units = base.Standardized(
-                self._family, stats, np.zeros(size), np.full(size, self._units.velocity)
-            )
-            out.append((draws, members[draws], self._family.describe(drawn, units)["mean"]))
+            out.append((draws, members, self._family.describe(drawn, units)["mean"]))
         return out
 
     def _classes(self, with_new: bool) -> tuple[Classes, np.ndarray]:
         """The classes of the draws, optionally with an empty one for each, and the draw of each."""
         labels, units = self.label_draws[: self._num_draws], self._units
-        stats, counts = self._slope_statistics(labels), labels.max(1) + 1
+        stats, counts = self._statistics, labels.max(1) + 1
         draw, alpha = (
             np.repeat(np.arange(len(labels)), counts),
             self.spread("concentration", len(labels)),

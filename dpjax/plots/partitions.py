@@ -40,5 +40,6 @@ def trace(
     draws = fit.samples[name][:num_chains]
     index = np.arange(0, draws.shape[1], max(draws.shape[1] // 500, 1))
     ax = style.axes(ax, "draw", name)
+    ax.locator_params("x", nbins=5)
     ax.plot(index, draws[:, index].T, linewidth=0.6, alpha=0.8)
     return ax

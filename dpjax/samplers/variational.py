@@ -113,7 +113,7 @@ class Variational:
         for _ in range(1_000):
             q = self.ascend(q.stats, concentration, self.everything, 1)
             trace.append(q.bound)
-            if trace[-1] - trace[-2] < 1e-3 + 1e-8 * self.n:
+            if trace[-1] - trace[-2] < 1e-3 + 1e-6 * self.n:
                 break
         return q, trace
 

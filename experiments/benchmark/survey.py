@@ -1,5 +1,6 @@
 """Every public path, cold and warm, with peak memory; and the accelerator's checks and figures."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -142,19 +143,18 @@ def _measure(
 
 
 def survey() -> None:
-    """On two cores, slowest first. Peak memory is that of the group's process so far."""
+    """On two cores. Peak memory is that of the group's process so far, without commands'."""
     groups = [(_fits, family) for family in _FAMILIES] + [
         (make, "") for make in (_results, _process, _commands)
     ]
-    rows = [
-        row
-        for size in _ROWS
-        for make, family in groups
-        for row in isolated(_measure, make, size, family, cores=2)
-    ]
+    rows = []
     print("  cold s  warm s  peak GB")
-    for row in sorted(rows, key=lambda row: -row[1]):
-        print("{:8.2f}{:8.2f}{:9.2f}  {}".format(*row))
+    for size, (make, family) in itertools.product(_ROWS, groups):
+        for row in isolated(_measure, make, size, family, cores=2):
+            print("{:8.2f}{:8.2f}{:9.2f}  {}".format(*row), flush=True)
+            rows.append(row)
+    slowest = sorted(rows, key=lambda row: -row[1])[:10]
+    print("slowest when warm: " + "; ".join(row[3] for row in slowest))
 
 
 def _backend() -> tuple[str, str]:
