@@ -86,7 +86,7 @@ def find_start(head: pandas.DataFrame, header: bool | None, source: str) -> tupl
         spaced = line_numbers[last] - line_numbers[row] > last - row
         return bool(row != last and (prose or spaced or first.startswith("#")))
 
-    row = next(int(row) for row in lead if not is_title_row(row))
+    row = next(row for row in lead.tolist() if not is_title_row(row))
     if header is None and number[row, numeric].any():
         column = (words[row] & numeric).argmax()
         raise ValueError(
