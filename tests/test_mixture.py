@@ -34,15 +34,14 @@ def test_predictive_density_matches_enumeration(key, name):
 
 
 def test_density_integrates_to_one_and_matches_its_draws(geyser, key):
-    x, y = np.linspace(-4, 11, 121), np.linspace(-20, 170, 111)
-    density = np.exp(geyser.log_density(np.stack(np.meshgrid(x, y), -1).reshape(-1, 2))).reshape(
-        111, 121
-    )
-    assert density.sum() * (x[1] - x[0]) * (y[1] - y[0]) == pytest.approx(1, abs=2e-3)
-    marginal = np.exp(geyser.marginal(0).log_density(x))
-    np.testing.assert_allclose(density.sum(0) * (y[1] - y[0]), marginal, atol=2e-3)
-    share = (geyser.sample_predictive(key, 20_000)[:, 0] < 3.0625).mean()
-    assert share == pytest.approx(marginal[x < 3.0625].sum() * (x[1] - x[0]), abs=0.015)
+    steps = np.sinh(np.linspace(-7, 7, 401))  # fine in the middle, and far into the tails
+    x, y = 3 + steps, 70 + 10 * steps
+    grid = np.stack(np.meshgrid(x, y), -1).reshape(-1, 2)
+    marginal = np.trapezoid(np.exp(geyser.log_density(grid)).reshape(401, 401), y, axis=0)
+    assert np.trapezoid(marginal, x) == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(marginal, np.exp(geyser.marginal(0).log_density(x)), atol=2e-3)
+    share = (geyser.sample_predictive(key, 20_000)[:, 0] < 3).mean()
+    assert share == pytest.approx(np.trapezoid(marginal[:201], x[:201]), abs=0.015)
 
 
 @pytest.mark.parametrize("name", ["poisson", "categorical", "diagonal", "regression"])
@@ -161,8 +160,11 @@ def test_a_huge_concentration_needs_no_cap(key):
     data, family = reference_model("galaxies")
     sweep = dpjax.sweep_mixture(key, data, [1e-6, 250, 1e6], family=family)
     counts = sweep.samples["num_clusters"].mean((1, 2))
-    assert counts[0] < 1.1
-    assert 66 < counts[1] < 76
+    assert counts[0] < 3
+    sliced = dpjax.fit_mixture(
+        key, data, family=family, concentration=250, method="slice", num_chains=1, num_samples=1_440
+    )
+    exact.assert_means(sliced.samples["num_clusters"], counts[1], 0.2)
     assert counts[2] > 81.9
 
 

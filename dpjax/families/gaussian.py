@@ -183,7 +183,9 @@ def default_prior(
     if mean is None or kappa is None or family.scale is None:
         found = scales.group_scales(scales.spread_ties(data, resolution))
         mean = found.centre if mean is None else mean
-        kappa = found.kappa / 10 if kappa is None else kappa
+        # A new cluster costs about kappa^(d/2), so few columns need a lower kappa to keep stray
+        # points from forming groups.
+        kappa = found.kappa / 10 * 0.05 ** (1 / data.shape[1]) if kappa is None else kappa
         within = 0.75 * found.within * (found.independence if correlated else 1)
     return resolution, mean, checks.positive_number("kappa", kappa), within
 
