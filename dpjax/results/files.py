@@ -40,7 +40,7 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     """Write a file atomically."""
     with atomic(path) as temporary:
         temporary.write_bytes(content)
@@ -74,8 +74,9 @@ def write_tree(tree: "DataTree", path: str | os.PathLike[str], overwrite: bool) 
         raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    # HDF5 does not survive a full disk, so the file is built in memory.
-    write_bytes(path, tree.to_netcdf(engine="h5netcdf"))
+    # HDF5 does not survive a full disk, so the file is built in memory. The copy keeps a view of
+    # that memory out of tracebacks, where collecting it can crash Python 3.12.
+    write_bytes(path, bytes(tree.to_netcdf(engine="h5netcdf")))
 
 
 def read_tree(path: str | os.PathLike[str]) -> "DataTree":

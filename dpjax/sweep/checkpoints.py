@@ -69,7 +69,7 @@ class Checkpoints:
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_bytes(self._path(), buffer.getbuffer())
+        files.write_bytes(self._path(), buffer.getvalue())
         self._next, self._saved_chunks, self._saved_at = (
             self._next + 1,
             list(batch.chunks),
