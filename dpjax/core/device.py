@@ -117,7 +117,7 @@ def num_workers() -> int:
 def placement(index: int) -> jax.sharding.Sharding:
     """Where the `index`-th independent piece of work runs: on this process's devices in turn."""
     devices = jax.local_devices()
-    return jax.sharding.SingleDeviceSharding(devices[index % len(devices)])
+    return jax.sharding.make_single_device_sharding(devices[index % len(devices)])
 
 
 @contextlib.contextmanager
