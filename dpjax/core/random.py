@@ -112,9 +112,13 @@ class Stream:
         return stored(scale_bits(*self.split().bits_at(0), np.uint32(bound))[0].astype(jnp.int32))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
-        """Standard normal variates."""
-        edge = 1 - float(jnp.finfo(self.dtype).epsneg)
-        return 2**0.5 * lax.erf_inv(jnp.maximum(2 * self.uniform(shape) - 1, -edge))
+        """Standard normal variates, with the resolution of float32.
+
+        JAX cannot lower a float64 `erf_inv` into a user's program that has x64 off.
+        """
+        edge = 1 - 2.0**-24
+        signed = jnp.clip(2 * self.uniform(shape) - 1, -edge, edge).astype(jnp.float32)
+        return (2**0.5 * lax.erf_inv(signed)).astype(self.dtype)
 
     def log_gamma(self, concentration: Array) -> Array:
         """Logarithms of unit-rate gamma variates (Marsaglia & Tsang 2000)."""
