@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from experiments.benchmark import gradient, growth, mixtures, survey, tools, urns
+from experiments.benchmark import accelerator, gradient, growth, mixtures, survey, tools, urns
 
 SUITES = {
     "small": mixtures.small,
@@ -17,7 +17,7 @@ SUITES = {
     "numpyro": gradient.numpyro_paths,
     "growth": growth.growth,
     "survey": survey.survey,
-    "accelerator": survey.accelerator,
+    "accelerator": accelerator.accelerator,
 }
 
 

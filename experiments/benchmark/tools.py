@@ -21,6 +21,10 @@ class Missing(Exception):
     """A peer or a data set is not here."""
 
 
+class Elsewhere(str):
+    """The status that another process printed as it ended."""
+
+
 def isolated(function: Callable[..., Any], *args: Any, cores: int = 1) -> Any:
     """`function(*args)` in a new process that may use only this many cores."""
     every = os.sched_getaffinity(0)
@@ -44,10 +48,15 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return min(times), result
 
 
-def peak_gigabytes() -> float:
-    """This process's largest resident size."""
-    status = Path("/proc/self/status").read_text()  # getrusage would count the parent's too
+def peak_gigabytes(status: str | None = None) -> float:
+    """The largest resident size of this process, or of the one whose `status` is given."""
+    status = status or Path("/proc/self/status").read_text()  # getrusage counts the parent's too
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def reset_peak() -> None:
+    """Count this process's peak from now."""
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def ess(draws: Any) -> float:

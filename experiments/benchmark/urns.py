@@ -26,28 +26,30 @@ def _loop(
         counts[urn] = count
 
 
-def _rates(count: int, n: int) -> tuple[float, float, float, float]:
-    """Million draws a second for Numba, for whole urns and for sizes; seconds of compilation."""
+def numba_seconds(alpha: float, count: int, n: int, repeats: int = 3) -> float:
+    """The loop's best time, with its outputs' allocation."""
     try:
         import numba
     except ImportError as error:
         raise Missing("install the bench extra") from error
-    loop, key = numba.njit(_loop), jax.random.key(0)
+    loop = numba.njit(_loop)
 
-    def theirs() -> Any:
-        out = (
-            np.empty((count, n), np.float32),
-            np.empty((count, n), np.int32),
-            np.empty(count, np.int32),
-        )
-        return loop(np.random.default_rng(0), 25.0, *out) or out
+    def run() -> Any:
+        out = [np.empty((count, n), dtype) for dtype in (np.float32, np.int32)]
+        loop(np.random.default_rng(0), alpha, *out, np.empty(count, np.int32))
+        return out
+
+    return timed(run, repeats)[0]
+
+
+def _rates(count: int, n: int) -> tuple[float, float, float, float]:
+    """Million draws a second for Numba, for whole urns and for sizes; seconds of compilation."""
+    key = jax.random.key(0)
 
     def ours() -> Any:
-        return jax.block_until_ready(
-            dpjax.simulate_urns(key, 25.0, dist.Normal(), num_draws=n, num_urns=count)
-        )
+        return dpjax.simulate_urns(key, 25.0, dist.Normal(), num_draws=n, num_urns=count)
 
-    cold, peer, warm = timed(ours)[0], timed(theirs, 9)[0], timed(ours, 9)[0]
+    cold, peer, warm = timed(ours)[0], numba_seconds(25.0, count, n, 9), timed(ours, 9)[0]
     sizes = timed(lambda: dpjax.cluster_sizes(key, 25.0, num_draws=n, num_urns=1_000), 3)[0]
     return count * n / 1e6 / peer, count * n / 1e6 / warm, n / 1e3 / sizes, cold - warm
 
