@@ -1,11 +1,13 @@
 """Label draws as a sparse incidence matrix, from which every summary is a product or two."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 _MOST_ENTRIES = 5e8
+_BLOCK_ENTRIES = 2**16
 
 
 def integer_labels(labels: Any, name: str) -> np.ndarray:
@@ -36,6 +38,18 @@ def indicator(labels: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr
     return sparse.csr_array((weights, labels, np.arange(len(labels) + 1)), (len(labels), count))
 
 
+def _numbered(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Blocks of draws, and a span: in a block, draw i has its labels from i × span on."""
+    for labels in arrays:
+        step = max(_BLOCK_ENTRIES // labels.shape[1], 1)
+        for start in range(0, len(labels), step):
+            block = labels[start : start + step]
+            if block.min() < 0 or block.max() >= 4 * block.shape[1]:
+                block = np.stack([compact(draw) for draw in block])
+            span = int(block.max()) + 1
+            yield block.astype(np.intp) + span * np.arange(len(block))[:, None], span
+
+
 class LabelDraws:
     """Draws of a partition. Points that are together in every draw count as one weighted unit.
 
@@ -54,11 +68,15 @@ class LabelDraws:
         if apart is not None and apart.shape != (self.n,):
             raise ValueError(f"the partition must have shape ({self.n},), got {apart.shape}")
         rng, signature = np.random.default_rng(0), np.zeros(self.n, np.uint64)
-        for draw in [*labels, *([] if apart is None else [apart])]:
-            draw = compact(draw)
-            signature ^= rng.integers(2**64, size=draw.max() + 1, dtype=np.uint64)[draw]
+        for cells, span in _numbered(labels, *([] if apart is None else [compact(apart)[None]])):
+            words = rng.integers(2**64, size=len(cells) * span, dtype=np.uint64)
+            signature ^= np.bitwise_xor.reduce(words[cells])
         _, self.first, self.unit, self.weights = np.unique(signature, True, True, True)
-        self.labels = np.stack([compact(draw[self.first]) for draw in labels])
+        parts = []
+        for cells, span in _numbered(labels.take(self.first, 1)):
+            used = np.bincount(cells.ravel(), minlength=len(cells) * span).reshape(-1, span) > 0
+            parts.append((used.cumsum(1, dtype=np.int32) - 1).ravel()[cells])
+        self.labels = np.concatenate(parts)
         counts = self.labels.max(1) + 1
         self.offsets = (np.cumsum(counts) - counts).astype(np.int32)
         self.draw_of = np.repeat(np.arange(self.num_draws), counts)
@@ -68,7 +86,7 @@ class LabelDraws:
         self.incidence = sparse.csr_array(
             (np.ones(len(columns), np.float32), columns, starts), shape
         )
-        self.sizes = self.incidence.T @ self.weights.astype(np.float64)
+        self.sizes = np.concatenate([np.bincount(draw, self.weights) for draw in self.labels])
 
     @classmethod
     def beside(cls, labels: Any, partition: Any) -> tuple["LabelDraws", np.ndarray]:

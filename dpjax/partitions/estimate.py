@@ -10,6 +10,7 @@ from dpjax.partitions.losses import Loss, named
 
 _DENSE_CELLS = 3e7
 _BUDGET = 1e10  #: multiplications, after which no new start is tried
+_OPEN_WORK = 5e7  #: multiplications in one round, beyond which small clusters take no points in
 _MERGES_TRIED = 40
 
 
@@ -58,6 +59,8 @@ class _Search:
         self.incidence = (
             draws.incidence.toarray() if _is_dense(draws.incidence) else draws.incidence
         )
+        typical = len(draws.sizes) / draws.num_draws
+        self.most_open = int(max(2 * typical + 8, _OPEN_WORK / draws.incidence.nnz))
         other = loss.phi(draws.sizes).sum() / draws.num_draws
         self.value = lambda own, shared: loss.value(own, shared, other, draws.n)
 
@@ -87,32 +90,47 @@ class _Search:
         candidate = self._scored(labels, table)
         return candidate if candidate.loss < current.loss - 1e-12 else None
 
-    def _mean_over_draws(self, table: sparse.csr_array, values: Any) -> list[np.ndarray]:
-        """For each array of values of the table's cells, its (unit, cluster) mean over draws."""
-        scaled = ((v / self.draws.num_draws).astype(np.float32) for v in values)
-        tables = [sparse.csr_array((v, table.indices, table.indptr), table.shape) for v in scaled]
-        if not _is_dense(table):
-            return [(self.draws.incidence @ cells).toarray() for cells in tables]
-        return np.hsplit(
-            self.incidence @ np.hstack([cells.toarray() for cells in tables]), len(tables)
-        )
+    def _open(self, sizes: np.ndarray) -> np.ndarray:
+        """The clusters that may take points in: the largest, which is all unless they are many."""
+        return np.sort(np.argsort(-sizes, kind="stable")[: self.most_open])
+
+    def _shared_changes(self, current: _Candidate, open_: np.ndarray) -> tuple[Any, Any]:
+        """What a point adds to Σ φ(cell) in each open cluster, and takes from it in its own."""
+        phi, draws, labels = self.phi, self.draws, current.labels
+
+        def steps(table: Any, shift: int) -> Any:
+            rise = (phi(table.data + shift) - phi(table.data + shift - 1)) / draws.num_draws
+            return type(table)((rise.astype(np.float32), table.indices, table.indptr), table.shape)
+
+        table = current.table[:, open_] if len(open_) < len(current.sizes) else current.table
+        cells = steps(table, 1), steps(table, 0)
+        if _is_dense(table):
+            joined, left = np.hsplit(self.incidence @ np.hstack([c.toarray() for c in cells]), 2)
+        else:
+            joined, left = ((draws.incidence @ c).toarray() for c in cells)
+        place = np.searchsorted(open_, labels).clip(max=len(open_) - 1)
+        left, closed = left[np.arange(len(labels)), place], open_[place] != labels
+        # A unit that is a cluster by itself fills its cell in every draw.
+        alone = closed & (current.sizes[labels] == draws.weights)
+        left[alone] = phi(draws.weights[alone]) - phi(draws.weights[alone] - 1)
+        if (rest := closed & ~alone).any():
+            own = steps(current.table.tocsc()[:, labels[rest]], 0).T
+            left[rest] = draws.incidence[rest].multiply(own).sum(1)
+        return joined, left
 
     def _move_points(self, current: _Candidate) -> Any:
         """Move every unit that would gain alone; if together they lose, only the best of them."""
         phi, draws, labels, sizes = self.phi, self.draws, current.labels, current.sizes
-        counts, units = current.table.data, np.arange(len(labels))
-
-        self.work += 2 * draws.incidence.nnz * len(sizes)
-        changes = phi(counts + 1) - (now := phi(counts)), now - phi(counts - 1)
-        joined, left = self._mean_over_draws(current.table, changes)
-        joined, left = np.pad(joined, ((0, 0), (0, 1))), left[units, labels]  # last, a new cluster
-        grown = np.append(phi(sizes + 1) - phi(sizes), 0)
+        open_ = self._open(sizes)
+        self.work += 2 * draws.incidence.nnz * len(open_)
+        joined, left = self._shared_changes(current, open_)
+        joined, choices = np.pad(joined, ((0, 0), (0, 1))), np.append(open_, len(sizes))  # or new
+        grown = np.append(phi(sizes + 1)[open_] - phi(sizes)[open_], 0)
         own = current.own + grown - (phi(sizes) - phi(sizes - 1))[labels, None]
         losses = self.value(own, current.shared + (joined - left[:, None]).astype(np.float64))
-        losses[units, labels] = np.inf
+        losses[labels[:, None] == choices] = np.inf
         losses[sizes[labels] == draws.weights, -1] = np.inf
-        targets = losses.argmin(1)
-        gains = current.loss - losses[units, targets]
+        targets, gains = choices[losses.argmin(1)], current.loss - losses.min(1)
         movers = np.argsort(-gains, kind="stable")[: (gains > 1e-12).sum()]
         while len(movers):
             new = targets[movers] == len(sizes)
@@ -124,7 +142,8 @@ class _Search:
 
     def _merge(self, current: _Candidate) -> Any:
         """Merge the disjoint pairs that gain most, among those that draws most often join."""
-        phi, sizes, columns = self.phi, current.sizes, current.table.tocsc()
+        phi, open_ = self.phi, self._open(current.sizes)
+        sizes, columns = current.sizes[open_], current.table.tocsc()[:, open_]
         together = sparse.triu(columns.T @ columns, 1).tocoo()
         order = np.argsort(-together.data / (sizes[together.row] * sizes[together.col]))
         a, b = (side[order[: _MERGES_TRIED + len(sizes)]] for side in (together.row, together.col))
@@ -143,8 +162,8 @@ class _Search:
                 free[[a[pair], b[pair]]] = False
                 chosen.append(pair)
         while chosen:
-            target = np.arange(len(sizes))
-            target[b[chosen]] = a[chosen]
+            target = np.arange(len(current.sizes))
+            target[open_[b[chosen]]] = open_[a[chosen]]
             units = np.flatnonzero(target[current.labels] != current.labels)
             if (better := self._moved(current, units, target[current.labels[units]])) is not None:
                 return better
