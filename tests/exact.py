@@ -74,7 +74,7 @@ def case(name, n=7):
     rng = np.random.default_rng(len(name))
     if name.startswith("gaussian"):
         d = int(name[8:])
-        root = np.eye(d) + 0.3 * rng.normal(size=(d, d))
+        root = np.eye(d) + min(0.3, 1 / d) * rng.normal(size=(d, d))
         prior = {
             "mean": 10 + rng.normal(size=d),
             "kappa": 0.4,

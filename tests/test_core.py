@@ -58,7 +58,7 @@ def test_small_systems(size, form):
     @jax.jit
     def solve(packed, vector):
         factor = linalg.Factor(packed)
-        return jnp.stack(factor.solve(list(vector))), linalg.log_product(factor.pivots)
+        return factor.solve(vector), linalg.log_product(factor.pivots)
 
     with jax.enable_x64(True):
         solution, log_det = solve(linalg.pack(np.moveaxis(matrices, 0, -1)), vector)

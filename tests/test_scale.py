@@ -10,6 +10,7 @@ from scipy.special import betaln
 import dpjax
 from dpjax.families import host
 from dpjax.mixture.api import mixture_problem
+from dpjax.samplers.search import Search
 from experiments.data import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
@@ -54,15 +55,13 @@ def test_the_bound_never_falls_and_is_a_bound(name):
     if name == "overlapping":
         data, family = blobs(1, 3_000, 2, 6)[0], None
     problem = mixture_problem(data, 1.0, family, 0.1, "variational")
-    search, rng = problem.search, np.random.default_rng(0)
-    labels = rng.permutation(len(data))[None] % 4
-    q = search.ascend(
-        host.cluster_statistics(search.family, search.x, labels), 1.0, search.everything, 1
-    )
+    bound, rng = problem.bound, np.random.default_rng(0)
+    search, labels = Search(bound, 1.0, bound.everything), rng.permutation(len(data))[None] % 4
+    q = search.ascend(host.cluster_statistics(bound.family, bound.x, labels), 1)
     bounds = [q.bound]
     for _ in range(30):
-        bounds.append((q := search.ascend(q.stats, 1.0, search.everything, 1)).bound)
-    bounds.append(search.search(rng, q, 1.0, search.everything).bound)
+        bounds.append((q := search.ascend(q.stats, 1)).bound)
+    bounds += [(q := search.improve(rng, q)).bound, search.converge(q).bound]
     assert np.diff(bounds).min() > -1e-7
     assert bounds[-1] > bounds[0]
     if name == "categorical":  # it has no constant left out

@@ -8,6 +8,8 @@ import pytest
 from scipy import stats
 
 import dpjax
+from dpjax.core import device
+from dpjax.process.forest import urn_labels
 
 
 @pytest.mark.parametrize("sigma", [0.0, 0.4])
@@ -44,7 +46,23 @@ def test_long_urns(key, form, sigma):
     assert stats.kstest(values[..., -1].ravel(), stats.norm(3, 2).cdf).pvalue > 1e-3
     first = np.unique(labels[1, 0], return_index=True)[1]
     np.testing.assert_array_equal(values[1, 0], values[1, 0, first][labels[1, 0]])
-    assert len(np.unique(values[1, 0])) == counts[1, 0]
+    # Two of K float32 normals are equal with a chance of about K² / 2²⁴.
+    ties = counts[1] - 1 - (np.diff(np.sort(values[1])) > 0).sum(-1)
+    assert ties.min() == 0
+    assert ties.mean() < 2 * np.mean(counts[1] ** 2.0) / 2**24 + 0.003
+
+
+@pytest.mark.parametrize("sigma", [None, 0.5])
+def test_every_walk_gives_the_same_labels(key, sigma):
+    words, given = jax.random.bits(key, (70, 2), jnp.uint32), jnp.array([0, 1, 0])
+
+    def labels(words):
+        return urn_labels(words, jnp.full(len(words), 3.0), sigma, given, 100)[0]
+
+    abreast, one_by_one = labels(words), labels(words[-9:])
+    with device.wide(True):
+        np.testing.assert_array_equal(labels(words), abreast)
+    np.testing.assert_array_equal(one_by_one, abreast[-9:])
 
 
 def test_the_count_is_right_at_fifty_million_draws(key):

@@ -19,7 +19,7 @@ from dpjax.app.plan import make_parts, make_runs
 from dpjax.app.report import Report, format_cell, write_report
 from dpjax.app.results import Results, load_results
 from dpjax.app.terminal import printable
-from dpjax.core import device
+from dpjax.core import machine
 from dpjax.results.run import Run
 
 _SHOWN = {
@@ -122,9 +122,9 @@ def _print_plan(manifest: dict[str, Any], runs: list[Any]) -> None:
         )
     _print_table(pandas.DataFrame(rows))
     _say(
-        f"{len(runs)} part{'s' * (len(runs) > 1)} on {device.device_name()}. Peak memory is about "
+        f"{len(runs)} part{'s' * (len(runs) > 1)} on {machine.device_name()}. Peak memory is about "
         f"{max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of "
-        f"{device.memory_bytes() / 1e9:.0f} GB. Nothing was run."
+        f"{machine.memory_bytes() / 1e9:.0f} GB. Nothing was run."
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dpjax.app import build
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
 from dpjax.app.urns import UrnRun
-from dpjax.core.device import host_memory_bytes
+from dpjax.core.machine import host_memory_bytes
 from dpjax.families.categorical import Categorical
 from dpjax.growth.api import growth_problem
 from dpjax.mixture.api import mixture_problem

@@ -20,7 +20,7 @@ from dpjax.app import folder as folders
 from dpjax.app.config import Config
 from dpjax.app.plan import Part
 from dpjax.app.urns import UrnRun
-from dpjax.core import device
+from dpjax.core import device, machine
 from dpjax.results import files
 from dpjax.results.run import Run, progress_bar
 from dpjax.samplers import driver
@@ -84,13 +84,13 @@ class Resumable:
 
 def manifest_of(config: Config, parts: list[Part]) -> dict[str, Any]:
     """What is recorded of a run."""
-    where = device.device_name() if device.is_wide() else "a CPU"
+    where = machine.device_name() if device.is_wide() else "a CPU"
     return {
         "format_version": files.FORMAT_VERSION,
         "config": config.raw,
         "config_folder": str(config.folder),
         "versions": files.versions(),
-        "device": device.device_name(),
+        "device": machine.device_name(),
         "layout": f"dpjax {dpjax.__version__} on {where}",
         "parts": [part.record() for part in parts],
     }

@@ -11,7 +11,7 @@ import xarray
 
 from dpjax.app import build
 from dpjax.app.config import UrnSettings
-from dpjax.core import checks, device
+from dpjax.core import checks, machine
 from dpjax.core.random import generator
 from dpjax.process.hierarchical import HierarchicalBase
 from dpjax.process.laws import expected_num_clusters, variance_num_clusters
@@ -60,7 +60,7 @@ class UrnRun:
 
     def check_memory(self) -> None:
         """Refuse a run that cannot fit."""
-        if (need := sum(self.memory())) > 0.8 * device.host_memory_bytes():
+        if (need := sum(self.memory())) > 0.8 * machine.host_memory_bytes():
             raise ValueError(
                 f"these urns need about {need / 1e9:,.1f} GB of memory; lower keep_urns or num_urns"
             )

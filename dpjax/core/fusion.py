@@ -59,6 +59,11 @@ def stored(value: Array) -> Array:
     return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
 
 
+def copied(value: Array, index: Array) -> Array:
+    """`value`, plus a zero made from a loop's `index`. LLVM leaves a short plain copy scalar."""
+    return value if is_wide() else value + jnp.minimum(index, 0).astype(value.dtype)
+
+
 def _is_supported(jaxpr: Any) -> bool:
     for equation in jaxpr.eqns:
         name = equation.primitive.name

@@ -4,16 +4,22 @@ A symmetric matrix is packed as its lower triangle, row by row. A vector is a se
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row
-from dpjax.core.fusion import LIBRARY_SIZE
+from dpjax.core.fusion import LIBRARY_SIZE, copied, stored
+from dpjax.core.special import log
+
+LARGEST_UNROLLED = 6
+_ROWS_AT_ONCE = 8
 
 
 def packed_index(i: int, j: int) -> int:
@@ -29,18 +35,23 @@ def packed_size(length: int) -> int:
 
 def pack(matrix: Any) -> Any:
     """The packed form of a (p, p, ...) array."""
-    return matrix[np.tril_indices(len(matrix))]
+    left, right = np.tril_indices(len(matrix))
+    return matrix.reshape(-1, *matrix.shape[2:])[left * len(matrix) + right]
 
 
 def unpack(packed: Any) -> Any:
     """The (p, p, ...) array of a packed matrix."""
-    size = packed_size(len(packed))
-    return packed[np.array([[packed_index(i, j) for j in range(size)] for i in range(size)])]
+    return packed[_places(packed_size(len(packed)))]
+
+
+def _places(size: int) -> np.ndarray:
+    return np.array([[packed_index(i, j) for j in range(size)] for i in range(size)], np.uint32)
 
 
 def packed_outer(z: Array) -> Array:
     """The packed form of z zᵀ."""
-    return jnp.concatenate([z[i] * z[: i + 1] for i in range(len(z))])
+    left, right = np.tril_indices(len(z))
+    return _take(z, left) * _take(z, right)
 
 
 def lead(values: Any, like: Array) -> Array:
@@ -50,79 +61,137 @@ def lead(values: Any, like: Array) -> Array:
 
 def add_up(terms: Any) -> Array:
     """The sum along the first axis: of a few terms by additions, which fuse with what is near."""
-    if isinstance(terms, Array) and len(terms) > 8:
-        if is_wide() or terms.size < LIBRARY_SIZE:
-            return terms.sum(0)
-        return lax.fori_loop(1, len(terms), lambda i, total: total + row(terms, i), terms[0])
+    if isinstance(terms, Array) and len(terms) > _ROWS_AT_ONCE:
+        return terms.sum(0) if terms.size < LIBRARY_SIZE else sum_rows(lambda t: t, terms)
     return functools.reduce(jnp.add, list(terms))
+
+
+def sum_rows(term: Callable[..., Array], *arrays: Array) -> Array:
+    """Σ_i term(a[i], b[i], ...). A CPU does not store the terms."""
+    if is_wide():
+        return jax.vmap(term)(*arrays).sum(0)
+    trips = len(arrays[0]) // _ROWS_AT_ONCE - 1
+    first = len(arrays[0]) - _ROWS_AT_ONCE * trips * (trips > 0)
+
+    def some(start: Any, count: int) -> Array:
+        return add_up(term(*(row(array, start + i) for array in arrays)) for i in range(count))
+
+    def add(trip: Array, total: Array) -> Array:
+        return total + some(first + trip * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
+
+    return lax.fori_loop(0, trips, add, some(0, first)) if trips > 0 else some(0, first)
 
 
 def log_product(factors: Sequence[Array]) -> Array:
     """The log of a product of positive factors, with one logarithm for every three."""
     groups = (factors[start : start + 3] for start in range(0, len(factors), 3))
-    return add_up(jnp.log(functools.reduce(jnp.multiply, group)) for group in groups)
+    return add_up(log(functools.reduce(jnp.multiply, group)) for group in groups)
+
+
+def quadratic_weights(packed: Array) -> Array:
+    """The weights w for which w · packed_outer(z) is zᵀ A z."""
+    left, right = np.tril_indices(packed_size(len(packed)))
+    return lead(np.where(left == right, 1, 2), packed) * packed
+
+
+def sweep_out(packed: Array, count: int) -> tuple[Array, Array]:
+    """Goodnight's sweep operator on the first `count` variables: the result, and their pivots.
+
+    It turns [[A, B], [Bᵀ, C]] into [[−A⁻¹, A⁻¹ B], [Bᵀ A⁻¹, C − Bᵀ A⁻¹ B]].
+    """
+    size = packed_size(len(packed))
+    left, right = (side.astype(np.uint32) for side in np.tril_indices(size))
+    batch = tuple(range(1, packed.ndim))
+
+    def step(state: tuple[Array, Array], j: Any) -> tuple[tuple[Array, Array], None]:
+        packed, pivots = state
+        column = copied(_take(packed, row(_places(size), j)), j)
+        pivot = copied(row(packed, j * (j + 3) // 2), j)
+        column = stored(jnp.where(jnp.expand_dims(np.arange(size) == j, batch), -1, column))
+        kept = jnp.where(jnp.expand_dims((left == j) | (right == j), batch), 0, packed)
+        pivots = put(pivots, j, pivot)
+        scaled = stored(column * (1 / row(pivots, j)))
+        return (kept - _take(column, left) * _take(scaled, right), pivots), None
+
+    start = (packed, jnp.zeros_like(packed[:count]))
+    return lax.scan(step, start, jnp.arange(count, dtype=jnp.int32), unroll=is_wide())[0]
+
+
+def log_pivots(packed: Array) -> Array:
+    """The logarithms of the pivots of A, whose sum is log det A."""
+    size = packed_size(len(packed))
+    if size <= LARGEST_UNROLLED or is_wide():
+        return log(jnp.asarray(Factor(packed).pivots))
+    return log(sweep_out(packed, size)[1])
+
+
+def _take(array: Array, index: Any) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Factor:
     """A = L diag(pivots) Lᵀ with unit lower-triangular L, from the packed entries of A.
 
-    Small systems are unrolled into elementwise arithmetic, and larger ones loop over columns.
+    Small systems are unrolled into elementwise arithmetic. Larger ones loop over columns on a CPU,
+    where a batched LAPACK call would wait for ever once other chains hold all of XLA's threads.
     """
 
-    def __init__(self, packed: Any, largest_unrolled: int = 6) -> None:
+    def __init__(self, packed: Any, largest_unrolled: int = LARGEST_UNROLLED) -> None:
         self.size = size = packed_size(len(packed))
         self.unrolled = size <= largest_unrolled
         self.lower: Any
+        self.pivots: Any
         if self.unrolled:
             self.lower, self.pivots = _eliminate_unrolled(packed, size)
         else:
-            if not isinstance(packed, Array):
-                packed = jnp.stack(jnp.broadcast_arrays(*packed))
-            self.lower, pivots = _eliminate(unpack(packed))
-            self.pivots = [pivots[j] for j in range(size)]
+            self.lower, self.pivots = _eliminate(unpack(_stacked(packed)))
 
-    def forward(self, vector: Sequence[Any]) -> list[Array]:
-        """L⁻¹ vector."""
-        if not self.unrolled:
-            return self._substitute(vector, transpose=False)
-        out = list(vector)
-        for i in range(self.size):
-            for j in range(i):
-                out[i] = out[i] - self.lower[i][j] * out[j]
-        return out
+    def backward(self, vector: Any) -> Array:
+        """L⁻ᵀ vector. Axes between the first and the batch hold several vectors."""
+        return _stacked(self._substitute(vector, transpose=True))
 
-    def backward(self, vector: Sequence[Any]) -> list[Array]:
-        """L⁻ᵀ vector."""
-        if not self.unrolled:
-            return self._substitute(vector, transpose=True)
-        out = list(vector)
-        for i in reversed(range(self.size)):
-            for j in range(i + 1, self.size):
-                out[i] = out[i] - self.lower[j][i] * out[j]
-        return out
-
-    def squares(self, vector: Sequence[Any]) -> list[Array]:
-        """The terms whose sum is vectorᵀ A⁻¹ vector."""
-        return [r * r / p for r, p in zip(self.forward(vector), self.pivots, strict=True)]
-
-    def solve(self, vector: Sequence[Any], noise: Any = None) -> list[Array]:
+    def solve(self, vector: Any, noise: Any = None) -> Array:
         """A⁻¹ vector; with standard normal `noise`, a draw from N(A⁻¹ vector, A⁻¹)."""
-        scaled = [r / p for r, p in zip(self.forward(vector), self.pivots, strict=True)]
+        forward, pivots = self._substitute(vector, transpose=False), self.pivots
+        scaled = [forward[j] / pivots[j] for j in range(self.size)]
         if noise is not None:
-            scaled = [s + noise[j] * lax.rsqrt(self.pivots[j]) for j, s in enumerate(scaled)]
+            scaled = [s + noise[j] * lax.rsqrt(pivots[j]) for j, s in enumerate(scaled)]
         return self.backward(scaled)
 
-    def _substitute(self, vector: Sequence[Any], transpose: bool) -> list[Array]:
-        out = jnp.stack(jnp.broadcast_arrays(*vector, self.pivots[0])[:-1])
-        padding = tuple(range(1, out.ndim - self.pivots[0].ndim))
+    def _substitute(self, vector: Any, transpose: bool) -> Any:
+        if self.unrolled:
+            out = [vector[j] for j in range(self.size)]
+            order = range(self.size)[:: -1 if transpose else 1]
+            for j, i in itertools.combinations(order, 2):
+                out[i] = out[i] - self.lower[max(i, j)][min(i, j)] * out[j]
+            return out
+        vector = _stacked(vector)
+        if is_wide():
+            lower = jnp.moveaxis(self.lower, (0, 1), (-2, -1))
+            several = jnp.moveaxis(
+                vector.reshape(self.size, -1, *lower.shape[:-2]), (0, 1), (-2, -1)
+            )
+            solved = lax.linalg.triangular_solve(
+                lower,
+                several,
+                left_side=True,
+                lower=True,
+                transpose_a=transpose,
+                unit_diagonal=True,
+            )
+            return jnp.moveaxis(solved, (-2, -1), (0, 1)).reshape(vector.shape)
+        padding = tuple(range(1, vector.ndim - self.pivots.ndim + 1))
 
         def step(trip: Array, out: Array) -> Array:
             j = self.size - 1 - trip if transpose else trip
             line = row(self.lower, j, 0 if transpose else 1)
-            return out - jnp.expand_dims(line, padding) * row(out, j)
+            return out - jnp.expand_dims(line, padding) * stored(copied(row(out, j), j))
 
-        out = lax.fori_loop(0, self.size, step, out)
-        return [out[j] for j in range(self.size)]
+        return lax.fori_loop(0, self.size, step, vector)
+
+
+def _stacked(entries: Any) -> Array:
+    return entries if isinstance(entries, Array) else jnp.stack(jnp.broadcast_arrays(*entries))
 
 
 def _eliminate_unrolled(packed: Any, size: int) -> tuple[list[list[Array]], list[Array]]:
@@ -149,7 +218,7 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
 
     def step(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rest, lower, pivots = state
-        column = row(rest, j)
+        column = stored(copied(row(rest, j), j))
         pivot = row(column, j)
         scaled = jnp.where(index > j, column / pivot, 0)
         return rest - scaled[:, None] * column, put(lower, j, scaled, 1), put(pivots, j, pivot)

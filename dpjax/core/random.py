@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from dpjax.core.device import is_wide
 from dpjax.core.fusion import stored
+from dpjax.core.special import log
 
 _MULTIPLIER = np.uint32(0xD256D193)
 _GOLDEN = 0x9E3779B9
@@ -122,17 +123,18 @@ class Stream:
 
     def log_gamma(self, concentration: Array) -> Array:
         """Logarithms of unit-rate gamma variates (Marsaglia & Tsang 2000)."""
-        shape, tries = concentration.shape, self.split()
+        shape, tries = concentration.shape, self.split(jnp.float32)
         d = concentration.astype(self.dtype) + 2 / 3  # draw at shape + 1, then step down
+        rough = d.astype(jnp.float32)  # enough for log(variate / d), which shrinks as d grows
 
         def attempt(state: tuple[Any, Array]) -> tuple[Any, Array]:
             count, value = state
             stream = tries.fold(count)
             x = stream.normal(shape)
-            step = x * lax.rsqrt(9 * d)
+            step = x * lax.rsqrt(9 * rough)
             log_v = 3 * jnp.log1p(step)
             excess = step * (3 + step * (3 + step))  # v - 1
-            accept = jnp.log(stream.uniform(shape)) < x * x / 2 + d * (log_v - excess)
+            accept = jnp.log(stream.uniform(shape)) < x * x / 2 + rough * (log_v - excess)
             return count + 1, jnp.where(accept & jnp.isnan(value), log_v, value)
 
         def unfinished(state: tuple[Any, Array]) -> Any:
@@ -140,9 +142,9 @@ class Stream:
                 return state[0] < _GAMMA_TRIES_ON_ACCELERATOR
             return (state[0] < 64) & jnp.any(jnp.isnan(state[1]))
 
-        log_v = lax.while_loop(unfinished, attempt, (0, jnp.full(shape, jnp.nan, self.dtype)))[1]
-        step_down = jnp.log(self.uniform(shape)) / concentration.astype(self.dtype)
-        return jnp.log(d) + jnp.where(jnp.isnan(log_v), 0, log_v) + step_down
+        log_v = lax.while_loop(unfinished, attempt, (0, jnp.full_like(rough, jnp.nan)))[1]
+        step_down = jnp.log(tries.uniform(shape)) / concentration.astype(self.dtype)
+        return log(d) + jnp.where(jnp.isnan(log_v), 0, log_v) + step_down
 
 
 def scale_bits(high: Array, low: Array, bound: Any) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -19,6 +19,11 @@ Parameters = dict[str, Any]
 def static(default: Any) -> Any:
     """A field that is part of the compiled program (a size or a switch), not an array."""
     return dataclasses.field(default=default, metadata={"static": True})
+
+
+def with_one(x: Array) -> Array:
+    """z = (1, x)."""
+    return jnp.concatenate([jnp.ones((1, *x.shape[1:]), x.dtype), x])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,6 +64,14 @@ class Family(abc.ABC):
     def log_predictive(self, stats: Array, x: Array) -> Array:
         """log p(x | the cluster's points) − log h(x). Override it where there is a faster form."""
         return self.log_marginal(stats + self.statistics(x)) - self.log_marginal(stats)
+
+    def summarize(self, stats: Array) -> Any:
+        """What `predictive` needs of a cluster, as arrays. Samplers redo it only on a change."""
+        return stats
+
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        """`log_predictive` at `x`, as a function of a cluster's summary."""
+        return lambda stats: self.log_predictive(stats, x)
 
     def expected_natural(self, stats: Array) -> Array:
         """E[η | stats], which is the gradient of the log marginal."""

@@ -1,7 +1,7 @@
 """Clusters of categorical or binary answers: latent class analysis."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -9,11 +9,10 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
-from dpjax.core.linalg import add_up, lead
+from dpjax.core.linalg import add_up, lead, sum_rows
 from dpjax.core.random import Noise
-from dpjax.core.special import log_rising
-from dpjax.families.base import Family, Parameters, Standardized, static
-from dpjax.families.gaussian import with_one
+from dpjax.core.special import log, log_rising
+from dpjax.families.base import Family, Parameters, Standardized, static, with_one
 
 _MOST_CATEGORIES = 1_000
 
@@ -69,10 +68,14 @@ class Categorical(Family):
         counts = log_rising(jnp.full_like(stats[1:], self.pseudocount), stats[1:])
         return add_up(counts) - add_up(log_rising(totals, stats[0]))
 
-    def log_predictive(self, stats: Array, x: Array) -> Array:
+    def summarize(self, stats: Array) -> Array:
+        """The log predictive probability is linear in T(x), with these weights."""
         totals = lead(self._sizes(), stats) * self.pseudocount + stats[0]
-        chosen = self.statistics(x)[1:] * jnp.log(self.pseudocount + stats[1:])
-        return add_up(chosen) - add_up(jnp.log(totals))
+        return jnp.concatenate([-sum_rows(log, totals)[None], log(self.pseudocount + stats[1:])])
+
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        features = self.statistics(x)
+        return lambda weights: sum_rows(jnp.multiply, weights, features)
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
         logs, sizes = noise.log_gamma(self.pseudocount + stats[1:]), self._sizes()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -9,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
-from dpjax.core.linalg import add_up, lead
+from dpjax.core.linalg import add_up, lead, sum_rows
 from dpjax.core.random import Noise
-from dpjax.core.special import half_step_ratio_squared, log_rising
-from dpjax.families.base import Family, Parameters, Standardized
-from dpjax.families.gaussian import default_prior, sums_fit_float32, with_one, working_units
+from dpjax.core.special import half_step_ratio_squared, log, log_rising
+from dpjax.families.base import Family, Parameters, Standardized, with_one
+from dpjax.families.scales import default_prior, sums_fit_float32, working_units
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,19 +62,26 @@ class DiagonalGaussian(Family):
         n, (kappa, df, _, scale) = stats[0], self._posterior(stats)
         prior_scale = lead(self.scale, stats)
         shared = log_rising(self.df / 2, n / 2) - jnp.log(kappa / self.kappa) / 2
-        own = df * jnp.log(scale / prior_scale) + n * jnp.log(math.pi * prior_scale)
+        own = df * log(scale / prior_scale) + n * jnp.log(math.pi * prior_scale)
         return len(self.mean) * shared - add_up(own) / 2
 
-    def log_predictive(self, stats: Array, x: Array) -> Array:
+    def summarize(self, stats: Array) -> tuple[Array, Array, Array, Array]:
+        """A Student t in each column: log height − power × Σ log(1 + weight (x − mean)²)."""
         kappa, df, mean, scale = self._posterior(stats)
-        shrink = kappa / (kappa + 1)
-        shared = jnp.log(half_step_ratio_squared(df / 2) * shrink / math.pi)
-        own = jnp.log(scale) + (df + 1) * jnp.log(1 + (x - mean) ** 2 * shrink / scale)
-        return (len(self.mean) * shared - add_up(own)) / 2
+        weight = kappa / (kappa + 1) / scale
+        shared = len(self.mean) * log(half_step_ratio_squared(df / 2) / math.pi)
+        return (shared + sum_rows(log, weight)) / 2, (df + 1) / 2, mean, weight
+
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        def log_density(summary: Any) -> Array:
+            height, power, *columns = summary
+            return height - power * sum_rows(lambda m, w, x: log(1 + w * (x - m) ** 2), *columns, x)
+
+        return log_density
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
         kappa, df, mean, scale = self._posterior(stats)
-        log_precision = noise.log_gamma(jnp.broadcast_to(df / 2, mean.shape)) - jnp.log(scale / 2)
+        log_precision = noise.log_gamma(jnp.broadcast_to(df / 2, mean.shape)) - log(scale / 2)
         root = jnp.exp(log_precision / 2)
         offset = root * mean + noise.normal(mean.shape) / jnp.sqrt(kappa)  # μ / σ
         return {"log_precision": log_precision, "offset": offset}

@@ -6,18 +6,31 @@ posterior kappa, and the product of the others is the determinant of the posteri
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.scipy.special import digamma
 
 from dpjax.core import checks
-from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_outer
+from dpjax.core.fusion import stored
+from dpjax.core.linalg import (
+    add_up,
+    lead,
+    log_pivots,
+    pack,
+    packed_outer,
+    quadratic_weights,
+    sum_rows,
+    sweep_out,
+)
 from dpjax.core.random import Noise
-from dpjax.core.special import half_step_ratio_squared, log_rising
-from dpjax.families import scales
-from dpjax.families.base import Family, Parameters, Standardized
+from dpjax.core.special import half_step_ratio_squared, log, log_rising
+from dpjax.families.base import Family, Parameters, Standardized, with_one
+from dpjax.families.scales import default_prior, sums_fit_float32, working_units
+from dpjax.families.whitener import draw_whitener, root_and_mean, whitener_natural
 
 _MOST_COLUMNS = 128
 
@@ -69,37 +82,55 @@ class Gaussian(Family):
 
     def log_marginal(self, stats: Array) -> Array:
         d, n = len(self.mean), stats[0]
-        prior = Factor(self._prior_moments()).pivots
-        posterior = self._factor(stats).pivots
-        log_det_change = add_up(
-            jnp.log(p / q) for p, q in zip(posterior[1:], prior[1:], strict=True)
-        )
-        log_det = add_up(jnp.log(q) for q in prior[1:]) + log_det_change
+        prior, posterior = log_pivots(self._prior_moments()), log_pivots(self._moments(stats))
+        change = posterior - lead(prior, stats)
+        log_det_change = add_up(change[1:])
+        log_det = add_up(prior[1:]) + log_det_change
         halves = (self.df - lead(np.arange(d), stats)) / 2
         return (
             add_up(log_rising(halves, n / 2))
             - self.df / 2 * log_det_change
             - n / 2 * (log_det + d * math.log(math.pi))
-            - d / 2 * jnp.log(posterior[0] / self.kappa)
+            - d / 2 * change[0]
         )
 
-    def log_predictive(self, stats: Array, x: Array) -> Array:
-        """The multivariate Student t density."""
-        d, df, factor = len(self.mean), self.df + stats[0], self._factor(stats)
-        shrink = factor.pivots[0] / (factor.pivots[0] + 1)
-        distance = add_up(factor.squares([1.0, *x])[1:]) * shrink
+    def summarize(self, stats: Array) -> tuple[Array, Array, Array]:
+        """The multivariate Student t density: log height − power × log(form · T(x))."""
+        d, df = len(self.mean), self.df + stats[0]
+        swept, pivots = sweep_out(self._moments(stats), d + 1)
+        shrink = pivots[0] / (pivots[0] + 1)
         # Γ((df + 1) / 2)² / Γ((df + 1 − d) / 2)², as one factor of moderate size for each column.
-        gammas = [(df - 1) / 2 - j // 2 for j in range(d - d % 2)]
-        gammas += [half_step_ratio_squared((df + 1 - d) / 2)] * (d % 2)
-        height = [
-            g * (shrink / math.pi) / p for g, p in zip(gammas, factor.pivots[1:], strict=True)
-        ]
-        return (log_product(height) - (df + 1) * jnp.log(1 + distance)) / 2
+        gammas = (df - 1) / 2 - lead(np.arange(d) // 2, stats)
+        if d % 2:
+            odd = half_step_ratio_squared((df + 1 - d) / 2)
+            gammas = jnp.where(lead(np.arange(d), stats) == d - 1, odd, gammas)
+        height = sum_rows(log, gammas * (shrink / math.pi) / pivots[1:]) / 2
+        form = (lead(np.arange(len(stats)) == 0, stats) - quadratic_weights(swept)) * shrink
+        return height, (df + 1) / 2, form
+
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        features = stored(self.statistics(x))
+
+        def log_density(summary: Any) -> Array:
+            height, power, form = summary
+            return height - power * log(jnp.maximum(sum_rows(jnp.multiply, form, features), 1))
+
+        return log_density
+
+    def expected_natural(self, stats: Array) -> Array:
+        """The gradient of the log marginal, in a form that compiles sooner."""
+        d, df = len(self.mean), self.df + stats[0]
+        swept, pivots = sweep_out(self._moments(stats), d + 1)
+        columns = digamma((df - lead(np.arange(d), stats)) / 2) - jnp.log(math.pi * pivots[1:])
+        constant = add_up(columns) + (df - d) / pivots[0]
+        return (
+            df * quadratic_weights(swept) + lead(np.arange(len(stats)) == 0, stats) * constant
+        ) / 2
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
         d = len(self.mean)
         dfs = self.df + stats[0] - lead(np.arange(d)[::-1].copy(), stats)
-        return draw_whitener(noise, self._factor(stats), dfs)
+        return draw_whitener(noise, self._moments(stats), dfs)
 
     def natural(self, parameters: Parameters) -> Array:
         return whitener_natural(parameters)
@@ -112,7 +143,7 @@ class Gaussian(Family):
         )
 
     def describe(self, parameters: Parameters, units: Standardized) -> Parameters:
-        root, mean = _root_and_mean(parameters)
+        root, mean = root_and_mean(parameters)
         root = root * units.scale[:, None]
         return {
             "mean": (mean * units.scale + units.shift).T,
@@ -120,92 +151,12 @@ class Gaussian(Family):
         }
 
     def simulate(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
-        root, mean = _root_and_mean(parameters)
+        root, mean = root_and_mean(parameters)
         return (mean + np.einsum("bij,bj->bi", root, rng.standard_normal(mean.shape))).T
 
     def _prior_moments(self) -> Array:
-        z = with_one(jnp.asarray(self.mean))
         padded = jnp.pad(jnp.asarray(self.scale), ((1, 0), (1, 0)))
-        rows = [padded[i, : i + 1] for i in range(len(z))]
-        return self.kappa * packed_outer(z) + jnp.concatenate(rows)
+        return self.kappa * packed_outer(with_one(jnp.asarray(self.mean))) + pack(padded)
 
-    def _factor(self, stats: Array) -> Factor:
-        return Factor(stats + lead(self._prior_moments(), stats))
-
-
-def with_one(x: Array) -> Array:
-    """z = (1, x)."""
-    return jnp.concatenate([jnp.ones((1, *x.shape[1:]), x.dtype), x])
-
-
-def draw_whitener(noise: Noise, factor: Factor, dfs: Array) -> Parameters:
-    """Draw the matrix W for which W z is standard normal, by Bartlett's decomposition.
-
-    Row r of W is the regression of one of the last `len(dfs)` entries of z on those before it,
-    divided by its residual standard deviation.
-    """
-    rows, size = len(dfs), factor.size
-    own = size - rows + np.arange(rows)
-    log_chi = (noise.log_gamma(dfs / 2) + math.log(2)) / 2
-    starts = np.cumsum(own) - own
-    normals = noise.normal((int(own.sum()), *dfs.shape[1:]))
-    below = normals[np.minimum(starts + np.arange(size)[:, None], len(normals) - 1)]
-    chi = jnp.exp(log_chi)
-    columns = [
-        (lead(j < own, dfs) * below[j] + lead(j == own, dfs) * chi) * lax.rsqrt(factor.pivots[j])
-        for j in range(size)
-    ]
-    log_pivots = add_up(jnp.log(pivot) for pivot in factor.pivots[size - rows :])
-    whitener = jnp.stack(factor.backward(columns), 1)
-    return {"whitener": whitener, "log_det": add_up(log_chi) - log_pivots / 2}
-
-
-def whitener_natural(parameters: Parameters) -> Array:
-    """η for the packed statistics z zᵀ, from log p(x) = log_det − |W z|² / 2 + constant."""
-    whitener = parameters["whitener"]
-    rows, size = whitener.shape[:2]
-    left, right = np.tril_indices(size)
-    gram = add_up(whitener[:, left] * whitener[:, right])
-    constant = parameters["log_det"] - rows / 2 * math.log(2 * math.pi)
-    return lead(left == 0, gram) * constant - lead(np.where(left == right, 0.5, 1), gram) * gram
-
-
-def default_prior(
-    family: Any, data: np.ndarray, correlated: bool
-) -> tuple[np.ndarray, Any, float, Any]:
-    """The resolution, mean, kappa and within-group variances: as given, or from the data."""
-    resolution, mean, kappa, within = family.resolution, family.mean, family.kappa, None
-    if resolution is None:
-        resolution = scales.rounding_steps(data) if family.scale is None else 0.0
-    resolution = checks.per_column(
-        "resolution", np.abs(checks.finite("resolution", resolution)), data.shape[1]
-    )
-    if mean is None or kappa is None or family.scale is None:
-        found = scales.group_scales(scales.spread_ties(data, resolution))
-        mean = found.centre if mean is None else mean
-        # A new cluster costs about kappa^(d/2), so few columns need a lower kappa to keep stray
-        # points from forming groups.
-        kappa = found.kappa / 10 * 0.05 ** (1 / data.shape[1]) if kappa is None else kappa
-        within = 0.75 * found.within * (found.independence if correlated else 1)
-    return resolution, mean, checks.positive_number("kappa", kappa), within
-
-
-def working_units(
-    data: np.ndarray, resolution: np.ndarray, prior_variance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The data centred and scaled in float64, with the shift and the scale."""
-    shift, spread = scales.centre_and_spread(data)
-    unit = np.where(np.ptp(data, axis=0) > 0, spread, np.sqrt(prior_variance))
-    return (scales.spread_ties(data, resolution) - shift) / unit, shift, unit
-
-
-def sums_fit_float32(largest_sum: float, smallest_scale: float, df: float) -> bool:
-    """Whether float32 rounding of a sum of squares is negligible beside the prior's scale."""
-    return largest_sum < 3e4 * smallest_scale and smallest_scale < 1e6 and df < 2e4
-
-
-def _root_and_mean(parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-    """A square root of Σ, and μ, with the batch first."""
-    whitener = np.moveaxis(parameters["whitener"], -1, 0)
-    root = np.linalg.inv(whitener[..., 1:])
-    return root, -(root @ whitener[..., :1])[..., 0]
+    def _moments(self, stats: Array) -> Array:
+        return stats + lead(self._prior_moments(), stats)

@@ -1,7 +1,7 @@
 """Clusters of counts."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -9,11 +9,10 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
-from dpjax.core.linalg import add_up, lead
+from dpjax.core.linalg import add_up, lead, sum_rows
 from dpjax.core.random import Noise
-from dpjax.core.special import log_gamma, log_rising
-from dpjax.families.base import Family, Parameters, Standardized
-from dpjax.families.gaussian import with_one
+from dpjax.core.special import log, log1p, log_gamma, log_rising
+from dpjax.families.base import Family, Parameters, Standardized, with_one
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,17 +54,23 @@ class Poisson(Family):
     def log_marginal(self, stats: Array) -> Array:
         n, total = stats[0], stats[1:]
         shape, rate = lead(self.shape, stats), lead(self.rate, stats)
-        return add_up(
-            log_rising(shape, total) - shape * jnp.log1p(n / rate) - total * jnp.log(rate + n)
-        )
+        return add_up(log_rising(shape, total) - shape * log1p(n / rate) - total * log(rate + n))
 
-    def log_predictive(self, stats: Array, x: Array) -> Array:
+    def summarize(self, stats: Array) -> tuple[Array, Array, Array]:
+        """A negative binomial in each column."""
         shape, rate = self._posterior(stats)
-        return add_up(log_rising(shape, x) - shape * jnp.log1p(1 / rate) - x * jnp.log1p(rate))
+        return -sum_rows(lambda a, b: a * log1p(1 / b), shape, rate), shape, log1p(rate)
+
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        def log_probability(summary: Any) -> Array:
+            at_zero, shape, decay = summary
+            return at_zero + add_up(log_rising(shape, x) - x * decay)
+
+        return log_probability
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
         shape, rate = self._posterior(stats)
-        return {"log_rate": noise.log_gamma(shape) - jnp.log(rate)}
+        return {"log_rate": noise.log_gamma(shape) - log(rate)}
 
     def natural(self, parameters: Parameters) -> Array:
         log_rate = parameters["log_rate"]

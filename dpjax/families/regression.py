@@ -2,26 +2,41 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from dpjax.core import checks
-from dpjax.core.linalg import Factor, add_up, lead, packed_index, packed_outer
-from dpjax.core.random import Noise
-from dpjax.core.special import half_step_ratio_squared, log_rising
-from dpjax.families import scales
-from dpjax.families.base import Family, Parameters, Standardized, static
-from dpjax.families.diagonal import DiagonalGaussian
-from dpjax.families.gaussian import (
-    draw_whitener,
-    sums_fit_float32,
-    whitener_natural,
-    with_one,
-    working_units,
+from dpjax.core.linalg import (
+    add_up,
+    lead,
+    log_pivots,
+    packed_index,
+    packed_outer,
+    quadratic_weights,
+    sum_rows,
+    sweep_out,
 )
+from dpjax.core.random import Noise
+from dpjax.core.special import half_step_ratio_squared, log, log_rising
+from dpjax.families.base import Family, Parameters, Standardized, static, with_one
+from dpjax.families.diagonal import DiagonalGaussian
+from dpjax.families.scales import rounding_steps, sums_fit_float32, working_units
+from dpjax.families.whitener import draw_whitener, whitener_natural
+
+
+class _Line(NamedTuple):
+    """A cluster's Student t for y given x, and its summary of x if that is modelled."""
+
+    coefficients: Array
+    leverage: Array  #: the weights of (1, x) (1, x)ᵀ in the variance of the fitted value
+    squares: Array  #: the residual sum of squares, with the prior's
+    height: Array
+    df: Array
+    covariates: Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,7 +61,7 @@ class LinearRegression(Family):
         checks.choice("covariates", self.covariates, ("gaussian", "fixed"))
         resolution = self.resolution
         if resolution is None:
-            resolution = np.append(np.zeros(data.shape[1] - 1), scales.rounding_steps(data[:, -1:]))
+            resolution = np.append(np.zeros(data.shape[1] - 1), rounding_steps(data[:, -1:]))
         return dataclasses.replace(
             self,
             kappa=checks.positive_number("kappa", self.kappa),
@@ -71,32 +86,52 @@ class LinearRegression(Family):
         return packed_outer(with_one(x))
 
     def log_marginal(self, stats: Array) -> Array:
-        n, pivots = stats[0], self._factor(stats).pivots
+        n, logs = stats[0], log_pivots(self._moments(stats))
         response = (
             log_rising(self.df / 2, n / 2)
-            - add_up(jnp.log(pivot / self.kappa) for pivot in pivots[:-1]) / 2
-            - (self.df + n) / 2 * jnp.log(pivots[-1] / self.scale)
+            - add_up(logs[:-1] - jnp.log(self.kappa)) / 2
+            - (self.df + n) / 2 * (logs[-1] - jnp.log(self.scale))
             - n / 2 * jnp.log(math.pi * self.scale)
         )
         if self.covariates == "fixed":
             return response
         return response + self._covariate_family().log_marginal(stats[self._covariate_rows()])
 
-    def log_predictive(self, stats: Array, x: Array) -> Array:
-        df, factor = self.df + stats[0], self._factor(stats)
-        *leverage, error = factor.squares([1.0, *x])
-        widening = 1 + add_up(leverage)
-        height = half_step_ratio_squared(df / 2) / (math.pi * factor.pivots[-1] * widening)
-        response = (jnp.log(height) - (df + 1) * jnp.log(1 + error / widening)) / 2
-        return response + self._log_covariate_density(stats, x)
+    def summarize(self, stats: Array) -> _Line:
+        size = len(self.resolution)
+        swept, split = sweep_out(self._moments(stats), size)[0], packed_index(size, 0)
+        covariates = None
+        if self.covariates == "gaussian":
+            covariates = self._covariate_family().summarize(stats[self._covariate_rows()])
+        df, squares = self.df + stats[0], swept[-1]
+        height = half_step_ratio_squared(df / 2) / (math.pi * squares)
+        leverage = -quadratic_weights(swept[:split])
+        return _Line(swept[split:-1], leverage, squares, height, df, covariates)
 
-    def response_mean(self, stats: Array, x: Array) -> tuple[Array, Array]:
-        """For one cluster: E[y | x], and the log density of x, which scales its weight."""
-        residual = self._factor(stats).forward([1.0, *x[:-1], 0.0])[-1]
-        return -residual, self._log_covariate_density(stats, x) + jnp.zeros_like(residual)
+    def predictive(self, x: Array) -> Callable[[Any], Array]:
+        response, features = self.response(x), packed_outer(with_one(x[:-1]))
+
+        def log_density(line: _Line) -> Array:
+            log_weight, mean = response(line)
+            widening = 1 + jnp.maximum(sum_rows(jnp.multiply, line.leverage, features), 0)
+            error = (x[-1] - mean) ** 2 / (line.squares * widening)
+            return log_weight + (log(line.height / widening) - (line.df + 1) * log(1 + error)) / 2
+
+        return log_density
+
+    def response(self, x: Array) -> Callable[[Any], tuple[Array, Array]]:
+        """From a cluster's summary: the log density of x, which scales its weight, and E[y | x]."""
+        z, covariates = with_one(x[:-1]), self._covariate_family().predictive(x[:-1])
+
+        def terms(line: _Line) -> tuple[Array, Array]:
+            mean = sum_rows(jnp.multiply, line.coefficients, z)
+            fixed = line.covariates is None
+            return jnp.zeros_like(mean) if fixed else covariates(line.covariates), mean
+
+        return terms
 
     def draw(self, noise: Noise, stats: Array) -> Parameters:
-        line = draw_whitener(noise, self._factor(stats), self.df + stats[:1])
+        line = draw_whitener(noise, self._moments(stats), self.df + stats[:1])
         if self.covariates == "fixed":
             return line
         return line | self._covariate_family().draw(noise, stats[self._covariate_rows()])
@@ -124,17 +159,11 @@ class LinearRegression(Family):
         y = (rng.standard_normal(x.shape[1]) - line[0] - (line[1:-1] * x).sum(0)) / line[-1]
         return np.vstack([x, y])
 
-    def _factor(self, stats: Array) -> Factor:
+    def _moments(self, stats: Array) -> Array:
         rows, columns = np.tril_indices(len(self.resolution) + 1)
         last = (rows == columns) & (rows == rows.max())
         ridge = lead((rows == columns) & ~last, stats) * self.kappa + lead(last, stats) * self.scale
-        return Factor(stats + ridge)
-
-    def _log_covariate_density(self, stats: Array, x: Array) -> Any:
-        if self.covariates == "fixed":
-            return 0.0
-        rows = jnp.stack([stats[row] for row in self._covariate_rows()])
-        return self._covariate_family().log_predictive(rows, x[:-1])
+        return stats + ridge
 
     def _covariate_family(self) -> DiagonalGaussian:
         ones = jnp.ones(len(self.resolution) - 1, jnp.result_type(self.kappa))

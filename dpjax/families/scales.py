@@ -1,8 +1,10 @@
-"""Scales of a table that move with its units: the raw material of the default priors."""
+"""Scales of a table that move with its units: default priors and working units come from them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from dpjax.core import checks
 
 _MOST_ROWS = 2_000  # Ward's linkage is quadratic in rows
 _LARGEST_SPAN = 1e100  # squares and their sums must stay within float64
@@ -21,6 +23,40 @@ class Scales(NamedTuple):
     def kappa(self) -> float:
         """The ratio of within-group to overall variance, so that prior means cover the data."""
         return float(np.exp(np.log(self.within / self.total).mean()))
+
+
+def default_prior(
+    family: Any, data: np.ndarray, correlated: bool
+) -> tuple[np.ndarray, Any, float, Any]:
+    """The resolution, mean, kappa and within-group variances: as given, or from the data."""
+    resolution, mean, kappa, within = family.resolution, family.mean, family.kappa, None
+    if resolution is None:
+        resolution = rounding_steps(data) if family.scale is None else 0.0
+    resolution = checks.per_column(
+        "resolution", np.abs(checks.finite("resolution", resolution)), data.shape[1]
+    )
+    if mean is None or kappa is None or family.scale is None:
+        found = group_scales(spread_ties(data, resolution))
+        mean = found.centre if mean is None else mean
+        # A new cluster costs about kappa^(d/2), so few columns need a lower kappa to keep stray
+        # points from forming groups.
+        kappa = found.kappa / 10 * 0.05 ** (1 / data.shape[1]) if kappa is None else kappa
+        within = 0.75 * found.within * (found.independence if correlated else 1)
+    return resolution, mean, checks.positive_number("kappa", kappa), within
+
+
+def working_units(
+    data: np.ndarray, resolution: np.ndarray, prior_variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The data centred and scaled in float64, with the shift and the scale."""
+    shift, spread = centre_and_spread(data)
+    unit = np.where(np.ptp(data, axis=0) > 0, spread, np.sqrt(prior_variance))
+    return (spread_ties(data, resolution) - shift) / unit, shift, unit
+
+
+def sums_fit_float32(largest_sum: float, smallest_scale: float, df: float) -> bool:
+    """Whether float32 rounding of a sum of squares is negligible beside the prior's scale."""
+    return largest_sum < 3e4 * smallest_scale and smallest_scale < 1e6 and df < 2e4
 
 
 def centre_and_spread(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

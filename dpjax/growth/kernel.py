@@ -236,7 +236,7 @@ def _update_population(stream: Stream, model: GrowthModel, state: GrowthState) -
             jnp.pad(add_up(list((model.covariates * residual).swapaxes(0, 1))).sum(1), (1, 0))
             / noise
         )
-    effects = jnp.stack(Factor(precision).solve(list(shift), stream.normal((len(shift), 1))[:, 0]))
+    effects = Factor(precision).solve(shift, stream.normal((len(shift), 1))[:, 0])
     offsets = stored(means - add_up(lead(effects, model.design_means) * model.design_means))
 
     spread = _update_spread(

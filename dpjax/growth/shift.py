@@ -47,4 +47,4 @@ def shift_classes(
         for i in slope
     ]
     noise = stream.normal((len(slopes), capacity, 1))[..., 0]
-    return slopes + stored(jnp.stack(Factor(precision).solve(pull, noise)))[:, labels]
+    return slopes + stored(Factor(precision).solve(pull, noise))[:, labels]

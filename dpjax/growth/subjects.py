@@ -81,4 +81,4 @@ def draw_coefficients(form: Array, noise: Array) -> Array:
     """θ with density ∝ exp(−form / 2), from standard normal `noise` of θ's shape."""
     split = packed_index(len(noise), 0)
     factor = Factor(form[:split], _LARGEST_UNROLLED - 1)
-    return jnp.stack(factor.solve(list(-form[split:-1]), noise))
+    return factor.solve(-form[split:-1], noise)

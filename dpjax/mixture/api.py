@@ -117,9 +117,8 @@ def mixture_problem(
 
 def _automatic(mixture: Mixture, concentration: float) -> str:
     """Collapsed Gibbs mixes best, but visits points in turn and factors a matrix for each."""
-    n, d = mixture.data.shape
+    n = len(mixture.data)
     if atoms.spare_slots(concentration, mixture.discount, 0) > max(n, 1_000):
         return "collapsed"
-    cost = mixture.width * (d if mixture.width > 2 * d + 1 and d > 5 else 1)
-    most_rows, most_work = (1_000, 2e4) if device.is_wide() else (2_500, 3e5)
-    return "collapsed" if n <= most_rows and n * cost <= most_work else "slice"
+    most_rows, most_work = (1_000, 1e5) if device.is_wide() else (2_500, 6e5)
+    return "collapsed" if n <= most_rows and mixture.collapsed_work <= most_work else "slice"

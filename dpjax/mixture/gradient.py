@@ -23,6 +23,7 @@ from dpjax.mixture import truncated
 from dpjax.mixture.problem import Mixture, SearchedProblem
 from dpjax.process.laws import MOST_COMPONENTS, truncation_for
 from dpjax.results.run import Length
+from dpjax.samplers import search
 from dpjax.samplers.atoms import OFF
 from dpjax.samplers.given import recover_labels
 from dpjax.samplers.kernel import Info, Kernel
@@ -256,7 +257,7 @@ class SviProblem(_TruncatedProblem):
         self, model: Model, kernel: Any, concentrations: np.ndarray, rngs: list[np.random.Generator]
     ) -> tuple[Kernel, GradientState]:
         (alpha,), (rng,) = concentrations, rngs
-        stats = self.search.start(rng, alpha)[0].stats
+        stats = search.start(self.bound, rng, alpha)[0].stats
         while kernel.capacity < stats.shape[1] + 2:
             kernel = kernel.grown()
         spare = ((0, 0), (0, kernel.capacity - stats.shape[1]))

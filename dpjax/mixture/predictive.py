@@ -1,13 +1,15 @@
 """Sums over the clusters of many draws, at many points, without a draws × points × K array."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide, parallel_map, round_up
+from dpjax.core.device import is_wide, round_up
+from dpjax.core.machine import parallel_map
 from dpjax.families import host
 from dpjax.families.base import Family
 
@@ -33,32 +35,23 @@ def gather(
     return Clusters(np.pad(stats, ((0, 0), (0, 1))), np.append(weights, opening.mean()), draw)
 
 
-def _predictive_terms(family: Family, stats: Array, x: Array) -> tuple[Array, None]:
-    return family.log_predictive(stats, x), None
-
-
-def _response_terms(family: Family, stats: Array, x: Array) -> tuple[Array, Array]:
-    mean, log_density = family.response_mean(stats, x)  # type: ignore[attr-defined]
-    return log_density, mean
-
-
-def _tabulated(terms: Callable[..., tuple[Array, Array | None]]) -> Callable[..., np.ndarray]:
-    """A program that evaluates `terms` for (S, m) clusters at (d, b) points."""
+def _tabulated(terms_at: Callable[[Any, Array], Any]) -> Callable[..., np.ndarray]:
+    """A program that evaluates `terms_at(family, x)` for (S, m) clusters at (d, b) points."""
 
     def table(family: Family, stats: Array, x: Array) -> Array:
-        def stacked(stats: Array, x: Array) -> Array:
-            return jnp.stack(
-                jnp.broadcast_arrays(*(t for t in terms(family, stats, x) if t is not None))
-            )
+        terms, summaries = terms_at(family, x), family.summarize(stats)
 
-        if is_wide():
-            return stacked(stats[..., None], x[:, None])
-        return lax.map(lambda own: stacked(own[:, None], x), stats.T).swapaxes(0, 1)
+        def one(summary: Any) -> Array:
+            return jnp.stack(jax.tree.leaves(terms(jax.tree.map(lambda a: a[..., None], summary))))
+
+        each = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), summaries)
+        return (jax.vmap(one)(each) if is_wide() else lax.map(one, each)).swapaxes(0, 1)
 
     return host.compiled(table)
 
 
-_predictive, _response = _tabulated(_predictive_terms), _tabulated(_response_terms)
+_predictive = _tabulated(lambda family, x: family.predictive(x))
+_response = _tabulated(lambda family, x: family.response(x))
 
 
 def _tables(

@@ -12,7 +12,7 @@ from dpjax.families.base import Family
 from dpjax.mixture.fit import MixtureFit
 from dpjax.process.laws import expected_num_clusters
 from dpjax.results.run import Length, Problem
-from dpjax.samplers import atoms, driver
+from dpjax.samplers import atoms, driver, search
 from dpjax.samplers.collapsed import Collapsed
 from dpjax.samplers.given import MeanField
 from dpjax.samplers.kernel import Kernel, checked_capacity
@@ -20,7 +20,7 @@ from dpjax.samplers.slice import Slice
 from dpjax.samplers.slots import vector_lanes
 from dpjax.samplers.starts import scattered_labels
 from dpjax.samplers.state import Model, State
-from dpjax.samplers.variational import Variational
+from dpjax.samplers.variational import Bound
 
 _FLOAT32_LOGIT_ERROR = 2e-3
 
@@ -38,6 +38,13 @@ class Mixture:
     def width(self) -> int:
         """The number of sufficient statistics."""
         return host.num_statistics(self.family, self.data.shape[1])
+
+    @property
+    def collapsed_work(self) -> float:
+        """About how many numbers a collapsed sweep handles. It inverts a full matrix each row."""
+        n, d = self.data.shape
+        is_full = self.width == (d + 1) * (d + 2) // 2
+        return n * (40 + self.width * (1 + is_full * d / 8))
 
     def likely_clusters(self, concentration: float) -> float:
         """E[K] under the prior, which a posterior seldom exceeds by much."""
@@ -84,9 +91,10 @@ class CollapsedProblem(MixtureProblem):
 
     def __init__(self, mixture: Mixture) -> None:
         super().__init__(mixture)
-        self.lane_bytes = (1_024 if device.is_wide() else 48) * self.n + 2_048 * mixture.width
+        self.lane_bytes = (1_024 if device.is_wide() else 48) * self.n + 4_096 * mixture.width
         chains = int(np.clip(2**20 // self.n, 64, 4_096)) if device.is_wide() else 64
-        self.default_length = Length(num_chains=chains, num_warmup=200, num_samples=1_000)
+        samples = int(np.clip(1.2e8 / mixture.collapsed_work // 100 * 100, 200, 1_000))
+        self.default_length = Length(chains, min(samples // 2, 200), samples)
 
     def num_lanes(self, num_chains: int) -> int:
         return vector_lanes(num_chains, self.lane_bytes)
@@ -118,8 +126,8 @@ class SearchedProblem(MixtureProblem):
     """Methods that begin with the variational search."""
 
     @functools.cached_property
-    def search(self) -> Variational:
-        return Variational(self.family, self.x, self.discount)
+    def bound(self) -> Bound:
+        return Bound(self.family, self.x, self.discount)
 
     def model(self, concentration_prior: Any) -> Model:
         return self._model(concentration_prior, np.float32 if self._fits_float32() else np.float64)
@@ -150,7 +158,9 @@ class SliceProblem(SearchedProblem):
         )
 
     def capacity(self, concentration: float) -> int:
-        return atoms.capacity_for(concentration, self.discount, self.n, 64)
+        return atoms.capacity_for(
+            concentration, self.discount, self.n, 64 if self.mixture.width < 40 else 32
+        )
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return Slice(capacity)
@@ -163,7 +173,7 @@ class SliceProblem(SearchedProblem):
         rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
         def first_labels(rng: np.random.Generator, alpha: float) -> np.ndarray:
-            labels = self.search.labels(self.search.start(rng, alpha)[0].stats, alpha, self.x)
+            labels = self.bound.labels(search.start(self.bound, rng, alpha)[0].stats, alpha, self.x)
             return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
         labels = np.stack(list(map(first_labels, rngs, concentrations)))
@@ -204,11 +214,11 @@ class VariationalProblem(SearchedProblem):
         concentrations: np.ndarray,
         rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
-        q, _ = self.search.fit(rngs[0], concentrations[0], self.batch_size)
+        q = search.optimum(self.bound, rngs[0], concentrations[0], self.batch_size)
         count = q.stats.shape[1]
         natural = np.zeros((device.round_up(count, kernel.capacity), self.mixture.width, 1))
         natural[:count, :, 0], natural[count:, 0] = (
-            self.search.natural(q.stats, concentrations[0]).T,
+            self.bound.natural(q.stats, concentrations[0]).T,
             atoms.OFF,
         )
         labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))

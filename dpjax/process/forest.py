@@ -7,10 +7,12 @@ independent, so they are made at once; a draw's cluster is then its root.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row, window
@@ -18,6 +20,7 @@ from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.random import scale_bits, threefry
 
 _BLOCK = 32
+_ABREAST, _LONGEST_ABREAST = 64, 512
 
 
 def urn_labels(
@@ -30,19 +33,30 @@ def urn_labels(
     """
     discounted = int(discount is not None)
 
-    def grow(words: Array, concentration: Array, discount: Any) -> tuple[Array, Array]:
-        links = _links(words, concentration, discount, -(-n // _BLOCK) * _BLOCK)
-        links = stored(jnp.where(jnp.arange(len(links), dtype=jnp.int32) < n, links, 0))
-        if given is not None:
-            first = given == jnp.arange(len(given))
-            links = put(links, 0, jnp.where(first, -1, given << discounted))
+    def links_of(urn: tuple[Array, Array, Any], length: int) -> Array:
+        links = _links(*urn, length)
+        links = stored(jnp.where(jnp.arange(length, dtype=jnp.int32) < n, links, 0))
+        if given is None:
+            return links
+        return put(links, 0, jnp.where(given == jnp.arange(len(given)), -1, given << discounted))
+
+    def one(urn: Any) -> tuple[Array, Array]:
+        links = links_of(urn, -(-n // _BLOCK) * _BLOCK)
         labels, count = (_jump_pointers if is_wide() else _walk)(links, discounted)
         return labels[:n], count
 
-    each = (words, concentration, jnp.broadcast_to(discount, len(words)) if discounted else None)
+    def several(urns: Any) -> tuple[Array, Array]:
+        return _walk_abreast(jax.vmap(lambda urn: links_of(urn, n), out_axes=1)(urns), discounted)
+
+    count = len(words)
+    urns = (words, concentration, jnp.broadcast_to(discount, count) if discounted else None)
     if is_wide():
-        return jax.vmap(grow)(*each)
-    return one_kernel(lambda: lax.map(lambda own: grow(*own), each))()
+        return jax.vmap(one)(urns)
+    if n > _LONGEST_ABREAST or count < _ABREAST:
+        return one_kernel(lambda: lax.map(one, urns))()
+    groups = np.minimum(np.arange(count + -count % _ABREAST), count - 1).reshape(-1, _ABREAST)
+    found = one_kernel(partial(lax.map, several))(jax.tree.map(lambda a: a[groups], urns))
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], found)
 
 
 def _links(words: Array, concentration: Array, discount: Any, n: int) -> Array:
@@ -94,6 +108,25 @@ def _walk(links: Array, discounted: int) -> tuple[Array, Array]:
     trips = jnp.int32(len(links) // _BLOCK)
     entries, count = lax.fori_loop(zero, trips, block, (jnp.zeros_like(links), zero))
     return entries >> discounted, count
+
+
+def _walk_abreast(links: Array, discounted: int) -> tuple[Array, Array]:
+    """One pass for (n, urns) short urns at once, where most draws would have to follow in order."""
+    n, lanes = links.shape
+    lane = jnp.arange(lanes, dtype=jnp.int32)
+
+    def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        entries, count = carry
+        link = row(links, i)
+        place = (link >> discounted) * lanes + lane
+        parent = entries.at[place].get(mode="clip", wrap_negative_indices=False)
+        root = (link < 0) | (link & parent & discounted > 0)
+        new = stored(jnp.where(root, count << discounted | discounted, parent & ~discounted))
+        return put(entries, i * lanes, new), count + (new & 1 if discounted else link < 0)
+
+    start = (jnp.zeros(n * lanes, jnp.int32), jnp.zeros_like(lane))
+    entries, count = lax.fori_loop(jnp.int32(0), jnp.int32(n), step, start)
+    return entries.reshape(n, lanes).T >> discounted, count
 
 
 def _jump_pointers(links: Array, discounted: int) -> tuple[Array, Array]:

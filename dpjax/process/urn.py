@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core import checks, device
+from dpjax.core import checks, device, machine
 from dpjax.core.random import key_words
 from dpjax.process.forest import urn_labels
 from dpjax.process.hierarchical import HierarchicalBase
@@ -83,7 +83,7 @@ def simulate_urns(
     n, sigma, observed, first = _checked(base, num_draws, observed, discount)
     total, example = len(grid) * count, _example(base)
     entries = n * (math.prod(example.batch_shape + example.event_shape) + 1)
-    if 4 * total * entries > 0.8 * device.memory_bytes():
+    if 4 * total * entries > 0.8 * machine.memory_bytes():
         raise ValueError(
             f"{total:,} urns of {n:,} draws need {4 * total * entries / 1e9:,.1f} GB, more than "
             "this device has; simulate fewer at a time, or use cluster_sizes"
@@ -92,15 +92,9 @@ def simulate_urns(
     if isinstance(base, HierarchicalBase):
         key, base_key = jax.random.split(key)
         parameters = jax.device_get(base.draw(base_key, total, observed, first))
-    size = min(
-        max(
-            (2**27 if device.is_wide() else 2**20) // entries,
-            1,
-        ),
-        total,
-    )
+    size = min(max((2**27 if device.is_wide() else 2**20) // entries, 1), total)
     shared = [
-        jax.device_put((key, base, sigma, observed, first), device.placement(i))
+        jax.device_put((key, base, sigma, observed, first), machine.placement(i))
         for i in range(jax.local_device_count())
     ]
 
@@ -112,12 +106,10 @@ def simulate_urns(
 
     starts, leading = range(0, total, size), (*np.shape(concentrations), count)
     if device.is_wide():
-        parts = jax.device_put(device.parallel_map(piece, starts), device.placement(0))
+        parts = jax.device_put(machine.parallel_map(piece, starts), machine.placement(0))
         urns = jax.tree.map(lambda *a: jnp.concatenate(a)[:total], *parts)
     else:
-        # Freeing one large block makes glibc keep later ones, instead of handing each piece's
-        # buffers back to the system and faulting them in again.
-        np.empty(30_000_000, np.uint8)
+        machine.keep_freed_memory()
         head = piece(0)
         urns = jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), head)
 
@@ -126,7 +118,7 @@ def simulate_urns(
             for out, values in zip(jax.tree.leaves(urns), jax.tree.leaves(part), strict=True):
                 out[start : start + size] = np.asarray(values)[: total - start]
 
-        device.parallel_map(fill, starts)
+        machine.parallel_map(fill, starts)
     return jax.tree.map(lambda a: a.reshape(*leading, *a.shape[1:]), urns)
 
 

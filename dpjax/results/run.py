@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.core import checks, device
+from dpjax.core import checks, device, machine
 from dpjax.core.random import generator, lane_words
 from dpjax.results import diagnostics, files
 from dpjax.results.fit import APPROXIMATE_METHODS, Fit
@@ -123,7 +123,7 @@ class Run:
         """About how many bytes the run needs: on the host for draws, and on each device."""
         chains, schedule = len(self.grid) * self.num_chains, self.schedule
         large = 2 * -(-schedule.num_samples // schedule.stride) * self.problem.draw_bytes
-        at_once = 1 if device.is_wide() else device.num_workers()
+        at_once = 1 if device.is_wide() else machine.num_workers()
         working = at_once * self.problem.num_lanes(chains) * self.problem.lane_bytes
         return chains * (large + schedule.num_samples * _SCALAR_BYTES), working
 
@@ -131,8 +131,8 @@ class Run:
         """Refuse a run that cannot fit."""
         draws, working = self.memory()
         for need, have, remedy in (
-            (draws, device.host_memory_bytes(), "fewer chains, samples or cells"),
-            (working, device.memory_bytes(), 'fewer rows or columns, or method="slice"'),
+            (draws, machine.host_memory_bytes(), "fewer chains, samples or cells"),
+            (working, machine.memory_bytes(), 'fewer rows or columns, or method="slice"'),
         ):
             if need > 0.8 * have:
                 raise ValueError(
@@ -163,7 +163,7 @@ class Run:
             "key": list(self.seed),
             "num_warmup": schedule.num_warmup,
             "versions": files.versions(),
-            "device": device.device_name(),
+            "device": machine.device_name(),
         }
         common = {
             "stride": schedule.stride,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core import device
+from dpjax.core import device, machine
 from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
 from dpjax.samplers.kernel import Kernel
@@ -54,12 +54,12 @@ def run(
 
     def work(index: int) -> None:
         try:
-            _run_batch(*batches[index], device.placement(index), report, stop)
+            _run_batch(*batches[index], machine.placement(index), report, stop)
         except BaseException:
             stop.set()
             raise
 
-    with jax.enable_x64(True), device.thread_pool() as submit:
+    with jax.enable_x64(True), machine.thread_pool() as submit:
         try:
             for future in [submit(work, index) for index in range(len(batches))]:
                 future.result()

@@ -36,15 +36,13 @@ class Slice(Kernel):
         return state._replace(stats=np.pad(state.stats, ((0, missing), (0, 0), (0, 0))))
 
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
-        def prepare(model: Model, state: State, words: Array) -> tuple[State, Info, Array, Array]:
-            stream, stats = Stream(words, state.stats.dtype), state.stats
-            draw = record(model, state, stats, None)
+        def prepare(state: State) -> tuple[State, Info, Array, Array]:
+            draw = record(model, state, state.stats, None)
             state = refresh_concentration(stream, model, state)
-            natural, atoms = draw_components(stream, model, state, stats)
+            natural, atoms = draw_components(stream, model, state, state.stats)
             return state, Info(draw, atoms.overflow), natural, atoms.top
 
-        fused = one_kernel(prepare)
-        state, info, natural, top = fused(model, state, jnp.stack(stream.split().words))
+        state, info, natural, top = one_kernel(prepare)(state)
         if not self.gibbs:
             return state, info
         heavy = jnp.take_along_axis(natural[:, 0] > OFF, state.labels, 0, mode="promise_in_bounds")

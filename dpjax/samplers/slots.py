@@ -9,9 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import contract, is_wide, memory_bytes, num_workers, put, row, window
+from dpjax.core.device import contract, is_wide, put, row, window
+from dpjax.core.fusion import copied
+from dpjax.core.linalg import lead
+from dpjax.core.machine import memory_bytes, num_workers
 
 
 def vector_lanes(num_chains: int, lane_bytes: int) -> int:
@@ -25,38 +29,78 @@ def vector_lanes(num_chains: int, lane_bytes: int) -> int:
     return min(each, max(memory_bytes() // 4 // lane_bytes, 1), 16_384)
 
 
-def map_slots(function: Callable[..., Array], top: Any, out: Array, *arrays: Any) -> Array:
-    """`function(k, *rows)` for each slot k, written over `out`."""
+def map_slots(function: Callable[..., Any], top: Any, out: Any, *arrays: Any) -> Any:
+    """`function(k, *rows)` for each slot k, written over the array or arrays `out`."""
     if is_wide():
-        return jax.vmap(function)(jnp.arange(len(out), dtype=jnp.int32), *arrays).astype(out.dtype)
+        index = jnp.arange(len(jax.tree.leaves(out)[0]), dtype=jnp.int32)
+        return jax.tree.map(lambda o, v: v.astype(o.dtype), out, jax.vmap(function)(index, *arrays))
 
-    def step(k: Array, out: Array) -> Array:
-        return put(out, k, function(k, *jax.tree.map(lambda a: row(a, k), arrays)))
+    def step(k: Array, out: Any) -> Any:
+        values = function(k, *jax.tree.map(lambda a: copied(row(a, k), k), arrays))
+        return jax.tree.map(lambda o, v: put(o, k, v), out, values)
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, out)
 
 
-def add_to_slot(stats: Array, slot: Array, change: Array, top: Any) -> Array:
-    """Add `change` (S, lanes) to each lane's `slot` of `stats` (slots, S, lanes)."""
+def map_all_slots(function: Callable[[Array], Any], top: Any, stats: Array) -> Any:
+    """`function` of every slot. Those from `top` on must be empty, like the one before them."""
     if is_wide():
-        return stats + jnp.where(_is_slot(slot, len(stats))[:, None], change, 0)
+        return jax.vmap(function)(stats)
+    shapes = jax.eval_shape(function, stats[0])
+    out = jax.tree.map(lambda a: jnp.zeros((len(stats), *a.shape), a.dtype), shapes)
 
-    def step(k: Array, stats: Array) -> Array:
-        return put(stats, k, window(stats, k, 1) + jnp.where(slot == k, change, 0))
+    def extended(table: Array) -> Array:
+        return jnp.where(lead(np.arange(len(table)), table) < top, table, row(table, top - 1))
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, stats)
+    return jax.tree.map(extended, map_slots(lambda _, own: function(own), top, out, stats))
 
 
-def occupancy(stats: Array, top: Any) -> tuple[Array, Array]:
-    """Each lane's number of clusters, and its first empty slot (the capacity if there is none)."""
+def read_slot(stats: Array, slot: Array, top: Any) -> Array:
+    """Each lane's `slot` of `stats` (slots, S, lanes)."""
+    if is_wide():
+        return jnp.take_along_axis(stats, slot[None, None], 0, mode="clip")[0]
+
+    def step(k: Array, found: Array) -> Array:
+        return jnp.where(slot == k, row(stats, k), found)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, jnp.zeros_like(stats[0]))
+
+
+def write_slots(tables: Any, top: Any, *entries: tuple[Array, Any]) -> Any:
+    """For each (slot, rows) of `entries`, write the rows into each lane's slot of `tables`."""
+
+    def written(k: Array, table: Array, *rows: Array) -> Array:
+        for (slot, _), values in zip(entries, rows, strict=True):
+            table = jnp.where(slot == k, values, table)
+        return table
+
+    def step(k: Array, tables: Any) -> Any:
+        def one(table: Array, *rows: Array) -> Array:
+            return put(table, k, written(k, window(table, k, 1), *rows))
+
+        return jax.tree.map(one, tables, *(rows for _, rows in entries))
+
+    def whole(table: Array, *rows: Array) -> Array:
+        return written(lax.broadcasted_iota(jnp.int32, table.shape, 0), table, *rows)
+
+    if is_wide():
+        return jax.tree.map(whole, tables, *(rows for _, rows in entries))
+    return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, tables)
+
+
+def occupancy(stats: Array, without: Array, top: Any) -> tuple[Array, Array]:
+    """Each lane's number of clusters, less a point in slot `without`, and its first empty slot.
+
+    That is the capacity if there is none.
+    """
     capacity = len(stats)
     if is_wide():
-        used = stats[:, 0] > 0.5
         index = jnp.arange(capacity, dtype=jnp.int32)[:, None]
+        used = stats[:, 0] - (index == without) > 0.5
         return used.sum(0, dtype=jnp.int32), jnp.where(used, capacity, index).min(0)
 
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        used = row(stats, k)[0] > 0.5
+        used = row(stats, k)[0] - (k == without) > 0.5
         return state[0] + used, state[1] + (used & (state[1] == k))
 
     zero = jnp.zeros(stats.shape[2:], jnp.int32)
@@ -92,7 +136,7 @@ def choose_slot(
         k = top - 1 - trip
         mass = jnp.exp(row(tails, k) - peak)
         total += mass if weight is None else mass * weight(k, *(row(a, k) for a in arrays))
-        return put(tails, k, total), total
+        return put(tails, k, copied(total, k)), total
 
     tails, total = lax.fori_loop(first, top, accumulate, (logits, jnp.zeros_like(peak)))
     target = uniform * total
@@ -103,16 +147,19 @@ def choose_slot(
 def sum_by_slot(
     labels: Array, capacity: int, top: Any, features: Callable[[Array], Array], x: Array
 ) -> Array:
-    """Sum `features` of the points x (d, n, 1 or lanes) by label, to (capacity, S, lanes)."""
+    """Sum `features` of the points x (d, n, 1) by label, to (capacity, S, lanes)."""
     n, lanes = labels.shape
     if is_wide():
-        member = _is_slot(labels, capacity).astype(x.dtype)
-        if x.shape[-1] == 1:
-            return contract("knc,sn->ksc", member, features(x[..., 0]))
-        return contract("knc,snc->ksc", member, features(x))
+        member = labels == jnp.arange(capacity, dtype=labels.dtype)[:, None, None]
+        return contract("knc,sn->ksc", member.astype(x.dtype), features(x[..., 0]))
 
     def step(i: Array, stats: Array) -> Array:
-        return add_to_slot(stats, row(labels, i), features(row(x, i, 1)), top)
+        slot, change = row(labels, i), features(row(x, i, 1))
+
+        def add(k: Array, stats: Array) -> Array:
+            return put(stats, k, window(stats, k, 1) + jnp.where(slot == k, change, 0))
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(top), add, stats)
 
     shape = jax.eval_shape(features, x[:, 0])
     return lax.fori_loop(0, n, step, jnp.zeros((capacity, shape.shape[0], lanes), shape.dtype))
@@ -133,20 +180,15 @@ def close_gaps(labels: Array, stats: Array, top: Any) -> tuple[Array, Array]:
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, (labels, zero))
 
 
-def sum_slots(function: Callable[..., Array], top: Any, *arrays: Any) -> Array:
-    """The sum over slots of `function(*rows)`, which must be zero for an empty slot.
+def sum_slots(function: Callable[[Array], Array], top: Any, stats: Array) -> Array:
+    """The sum over slots of `function(its statistics)`, which must be zero for an empty slot.
 
-    With no `top` it is vectorised across slots, which suits a single lane.
+    With no `top` the slots join the batch axes, which suits a single lane.
     """
     if is_wide() or top is None:
-        return jax.vmap(function)(*arrays).sum(0)
-
-    def term(k: Any) -> Array:
-        return function(*jax.tree.map(lambda a: row(a, k), arrays))
-
-    shape = jax.eval_shape(term, 0)
-    zero = jnp.zeros(shape.shape, shape.dtype)
-    return lax.fori_loop(0, top, lambda k, total: total + term(k), zero)
+        return function(stats.swapaxes(0, 1)).sum(0)
+    zero = jnp.zeros_like(stats[0, 0])
+    return lax.fori_loop(0, top, lambda k, total: total + function(row(stats, k)), zero)
 
 
 def running_sum(values: Array) -> Array:
@@ -154,10 +196,6 @@ def running_sum(values: Array) -> Array:
     if is_wide():
         return jnp.cumsum(values, 0)
     return lax.scan(lambda total, v: (total + v,) * 2, jnp.zeros_like(values[0]), values)[1]
-
-
-def _is_slot(labels: Array, capacity: int) -> Array:
-    return labels == jnp.arange(capacity, dtype=labels.dtype).reshape((-1,) + (1,) * labels.ndim)
 
 
 def _larger(a: Array, b: Array) -> Array:

@@ -4,23 +4,23 @@ Two points are picked at random. If they share a cluster, each seeds one half of
 other members join a half with probability ∝ its size × its predictive density. If not, merging
 their clusters is proposed, and the same pass scores the split that they are in now.
 
-Points in one block are allocated in parallel, given the blocks before. Blocks of one point give
-Dahl's proposal; blocks that grow geometrically come close to it in a few dozen steps. Either way
-the proposal's probability is known, so the Metropolis–Hastings ratio is exact.
+Points in one block are scored by the densities that the blocks before give. Blocks of one point
+would be Dahl's proposal; blocks that grow geometrically come close to it in a few dozen steps. The
+proposal's probability is known, so the Metropolis–Hastings ratio is exact.
 """
 
 import functools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import contract, matmul, put, row, window
+from dpjax.core.device import contract, put, row, window
 from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
-from dpjax.families.base import Family
 from dpjax.samplers.state import Model, State
 
 
@@ -40,14 +40,29 @@ class _Pair(NamedTuple):
     owners: Array
 
 
-def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -> Move:
-    """One proposal in each lane. A split uses slot `num_clusters`, which must exist."""
+class _Halves(NamedTuple):
+    """The allocation so far."""
+
+    stats: Array  #: (S, 2, lanes)
+    log_q: Array  #: its log probability under the proposal
+    sides: Array  #: (n, lanes)
+
+
+def split_merge(
+    stream: Stream, model: Model, state: State, block: int, in_turn: bool = False
+) -> Move:
+    """One proposal in each lane. A split uses slot `num_clusters`, which must exist.
+
+    Blocks grow to `block` points. With `in_turn`, for a kernel that is vectorised across lanes,
+    the points of a block are visited one by one.
+    """
     family, x, labels = model.family, model.x, state.labels
     (n, lanes), dtype = labels.shape, jnp.result_type(model.discount)
     edges, coins = _block_edges(n, block), stream.split(jnp.float32)
+    width = 1 if in_turn else int(np.diff(edges).max())
 
     def fused(function: Any) -> Any:
-        return one_kernel(function) if block > 1 else function  # the whole sweep is one already
+        return function if in_turn else one_kernel(function)  # that whole sweep is one already
 
     def choose_pair() -> tuple[_Pair, Array]:
         first = stream.below(n)
@@ -57,56 +72,54 @@ def split_merge(stream: Stream, model: Model, state: State, *, block: int = 1) -
 
     pair, seeds = fused(choose_pair)()
 
-    def allocate(trip: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        stats, log_q, sides = carry  # stats is (S, 2, lanes)
-        low, high = (trip, trip + 1) if block == 1 else (row(edges, trip), row(edges, trip + 1))
-        start = jnp.minimum(low, n - block)
-        points = window(x, start, block, 1).astype(dtype)
-        features = family.statistics(points)
-        if block == 1:
-            fit = family.log_predictive(stats[:, :, None], points[:, None])
-            logit = fit[1] - fit[0]
-        else:
-            logit = matmul(fused(_contrast)(family, stats).T, features[..., 0]).T
+    def allocate(summary: Any, low: Array, high: Array, carry: _Halves) -> _Halves:
+        start = jnp.minimum(low, n - width)
+        points = window(x, start, width, 1).astype(dtype)
 
-        def decide(logit: Array, sides: Array) -> tuple[Array, Array, Array]:
-            index = (start + jnp.arange(block)).astype(jnp.int32)[:, None]
-            old, fresh = window(labels, start, block), (index >= low) & (index < high)
+        def decide(summary: Any, sizes: Array, sides: Array) -> tuple[Array, Array, Array]:
+            index = (start + jnp.arange(width)).astype(jnp.int32)[:, None]
+            old, fresh = window(labels, start, width), (index >= low) & (index < high)
             member = fresh & _involved(pair, old) & (index != pair.points[0])
             member &= index != pair.points[1]
-            odds = (stats[0, 1] - model.discount) / (stats[0, 0] - model.discount)
-            logit = logit.astype(jnp.float32) + jnp.log(odds.astype(jnp.float32))
+            if in_turn:
+                fit = family.predictive(points)(summary)[:, None]
+            else:  # a block's axis goes between the halves and the lanes
+                fit = family.predictive(points[:, None])(
+                    jax.tree.map(lambda a: a[..., None, :], summary)
+                )
+            odds = (sizes[1] - model.discount) / (sizes[0] - model.discount)
+            logit = (fit[1] - fit[0]).astype(jnp.float32) + jnp.log(odds.astype(jnp.float32))
             spare = jnp.exp(-jnp.abs(logit))
             drawn = coins.uniform_at(index) * (1 + spare) < jnp.where(logit > 0, 1, spare)
             side = jnp.where(pair.owners[0] == pair.owners[1], drawn, old == pair.owners[1])
             side = stored(side.astype(jnp.int32)) > 0
             log_chance = jnp.minimum(jnp.where(side, logit, -logit), 0) - jnp.log(1 + spare)
-            joins = jnp.stack([member & ~side, member & side]).astype(dtype)
-            kept = side if block == 1 else jnp.where(fresh, side, window(sides, start, block))
+            joins = stored(jnp.stack([member & ~side, member & side]).astype(dtype))
+            kept = side if in_turn else jnp.where(fresh, side, window(sides, start, width))
             return joins, jnp.where(member, log_chance, 0).astype(dtype).sum(0), kept
 
-        joins, log_chance, kept = fused(decide)(logit, sides)
-        if block == 1:
-            stats += features * joins[:, 0]
-        else:
-            stats += contract("sb,hbc->shc", features[..., 0], joins)
-        return stats, log_q + log_chance, put(sides, start, kept)
+        joins, log_chance, kept = fused(decide)(summary, carry.stats[0], carry.sides)
+        features = stored(family.statistics(points))
+        added = (
+            features * joins[:, 0] if in_turn else contract("sb,hbc->shc", features[..., 0], joins)
+        )
+        return _Halves(carry.stats + added, carry.log_q + log_chance, put(carry.sides, start, kept))
 
-    start = (seeds, jnp.zeros(lanes, dtype), jnp.zeros_like(labels))
-    halves, log_q, sides = lax.fori_loop(0, len(edges) - 1, allocate, start)
+    def allocate_block(trip: Array, carry: _Halves) -> _Halves:
+        low, high = row(edges, trip), row(edges, trip + 1)
+        summary = fused(family.summarize)(carry.stats)
+        if in_turn:
+            return lax.fori_loop(low, high, lambda i, c: allocate(summary, i, i + 1, c), carry)
+        return allocate(summary, low, high, carry)
+
+    start = _Halves(seeds, jnp.zeros(lanes, dtype), jnp.zeros_like(labels))
+    halves = lax.fori_loop(0, len(edges) - 1, allocate_block, start)
     threshold = jnp.log(stream.split(dtype).uniform((lanes,)))
-    return fused(_accept)(model, state, pair, halves, log_q, sides, threshold)
+    return fused(_accept)(model, state, pair, halves, threshold)
 
 
-def _accept(
-    model: Model,
-    state: State,
-    pair: _Pair,
-    halves: Array,
-    log_q: Array,
-    sides: Array,
-    threshold: Array,
-) -> Move:
+def _accept(model: Model, state: State, pair: _Pair, allocation: _Halves, threshold: Array) -> Move:
+    halves, log_q, sides = allocation
     sigma, dtype, n = model.discount, halves.dtype, len(state.labels)
     splitting = pair.owners[0] == pair.owners[1]
     whole = halves[:, 0] + halves[:, 1]
@@ -135,22 +148,6 @@ def _involved(pair: _Pair, labels: Array) -> Array:
     return (labels == pair.owners[0]) | (labels == pair.owners[1])
 
 
-class _NoNoise:
-    """Makes a family's draw return typical parameters."""
-
-    def normal(self, shape: tuple[int, ...]) -> Array:
-        return jnp.zeros(shape, jnp.float32)
-
-    def log_gamma(self, concentration: Array) -> Array:
-        return jnp.log(concentration)
-
-
-def _contrast(family: Family, halves: Array) -> Array:
-    """The difference of the halves' typical η, so that a block is scored by one product."""
-    natural = family.natural(family.draw(_NoNoise(), halves))
-    return natural[:, 1] - natural[:, 0]
-
-
 def _pick(array: Array, index: Array, axis: int = 0) -> Array:
     """Each lane's own entries of `array`, whose lane axis may have length 1."""
     lane = jnp.minimum(jnp.arange(index.shape[-1]), array.shape[-1] - 1)
@@ -160,8 +157,6 @@ def _pick(array: Array, index: Array, axis: int = 0) -> Array:
 @functools.cache
 def _block_edges(n: int, block: int) -> Any:
     """Where blocks start: each is a quarter as long as all before it, up to `block`."""
-    if block == 1:
-        return range(n + 1)
     edges = [0]
     while edges[-1] < n:
         edges.append(min(edges[-1] + min(edges[-1] // 4 + 2, block), n))

@@ -16,7 +16,7 @@ from dpjax.samplers.concentration import update_concentration
 class Model(NamedTuple):
     """A mixture and its data. All of it is traced, so new values compile nothing."""
 
-    x: Any  #: (d, n, 1), or (d, n, lanes) where each chain has its own
+    x: Any  #: (d, n, 1), to broadcast along the lanes
     family: Family
     discount: Any
     concentration_prior: Any = None  #: a NumPyro distribution, or None where it is fixed

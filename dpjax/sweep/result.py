@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dpjax.core import checks
-from dpjax.core.device import parallel_map
+from dpjax.core.machine import parallel_map
 from dpjax.growth.fit import GrowthFit
 from dpjax.mixture.fit import MixtureFit
 from dpjax.partitions.losses import adjusted_rand_index
