@@ -40,10 +40,9 @@ def form(request):
 
 @pytest.fixture(scope="session")
 def vellore():
-    folder = Path(os.environ.get("DPJAX_VELLORE", ROOT.parent / "shared" / "data" / "vellore"))
-    if not folder.is_dir():
+    if "DPJAX_VELLORE" not in os.environ:
         pytest.skip("set DPJAX_VELLORE to the folder of the Vellore data")
-    return folder
+    return Path(os.environ["DPJAX_VELLORE"])
 
 
 def reference_model(name):

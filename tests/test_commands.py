@@ -20,13 +20,14 @@ from dpjax.app import cli, commands, folder
 from dpjax.app.config import parse_config, read_config
 from dpjax.results import files
 from dpjax.sweep.checkpoints import Checkpoints
+from experiments.data import blobs
 
 CONFIG = """
 concentration = [0.5, 2.0]
 num_chains = 48
 num_warmup = 100
 num_samples = 1500
-target_ess = 20000
+target_ess = 100000
 max_samples = 3000
 checkpoint_seconds = 0
 """
@@ -168,6 +169,20 @@ def test_earlier_results_are_safe(unbroken, tmp_path, run):
     run("sweep", "other.toml", "--out", out, "--overwrite")
     assert "exact_num_clusters" in pd.read_csv(out / "summary.csv")
     assert (out / "mine.txt").exists()
+
+
+def test_an_edited_summary_is_not_read_back(unbroken, tmp_path):
+    out = shutil.copytree(unbroken / "out", tmp_path / "out")
+    table = pd.read_csv(out / "summary.csv")
+    table.to_csv(out / "summary.csv", sep=";", decimal=",")
+    pd.testing.assert_frame_equal(dpjax.load_results(out).table, table)
+
+
+def test_results_never_replace_the_data(tmp_path, run):
+    (tmp_path / "groups.csv").write_text("x\n1\n2\n")
+    with pytest.raises(SystemExit, match="would replace the data file"):
+        run("mixture", "groups.csv", "--out", ".", "--overwrite")
+    assert (tmp_path / "groups.csv").read_text() == "x\n1\n2\n"
 
 
 def test_clustering_a_table_with_hostile_text(tmp_path, run):
@@ -333,6 +348,30 @@ def test_hard_inputs(tmp_path, run, name):
     assert (
         dpjax.adjusted_rand_index(pd.read_csv(tmp_path / "out/clusters.csv")["cluster"], truth) == 1
     )
+
+
+@pytest.mark.slow
+def test_two_hundred_groups(tmp_path, run):
+    data, truth, _ = blobs(8, 10_000, 8, 200)
+    np.savetxt(tmp_path / "t.csv", data, delimiter=",")
+    run("mixture", "t.csv", "--out", "out", "--num-samples", 200, "--num-warmup", 200)
+    found = pd.read_csv(tmp_path / "out/clusters.csv")["cluster"]
+    assert dpjax.adjusted_rand_index(found, truth) > 0.96
+
+
+@pytest.mark.slow
+def test_few_late_visits_and_two_covariates(tmp_path, run, key):
+    cohort = dpjax.simulate_growth(key, 120, mean_slopes=[[-4, -4, -4], [3, 3, 3]])
+    frame = pd.DataFrame(dict(zip(("id", "age", "z"), cohort, strict=False)))
+    frame["sex"], frame["dose"] = frame.id % 2, np.random.default_rng(0).normal(size=len(frame))
+    frame["z"] += 2 * frame.sex - frame.dose
+    frame[(frame.age < 0.6) | (frame.id < 4)].to_csv(tmp_path / "t.csv", index=False)
+    line = "growth t.csv --subject id --time age --value z --covariates sex dose --out out"
+    run(*line.split(), "--num-samples", 1_000)
+    found = pd.read_csv(tmp_path / "out/clusters.csv")["cluster"]
+    assert dpjax.adjusted_rand_index(found, cohort.labels) > 0.9
+    effects = pd.read_csv(tmp_path / "out/summary.csv").loc[0, ["effect_0", "effect_1"]]
+    assert effects.tolist() == pytest.approx([2, -1], abs=0.4)
 
 
 @pytest.mark.parametrize(("concentration", "groups"), [(1e-6, 1), (1e6, 82)])

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from scipy import special, stats
 
 from dpjax.core import linalg, random
-from dpjax.core.special import half_step_ratio_squared, log_gamma, log_rising
+from dpjax.core.special import half_step_ratio_squared, log, log1p, log_gamma, log_rising
 
 
 def test_generators_match_known_answers():
@@ -47,6 +47,29 @@ def test_gamma_functions(a, b):
             np.log(a + np.arange(whole)).sum(), abs=1e-8
         )
         assert half_step_ratio_squared(a) == pytest.approx(special.poch(a, 0.5) ** 2, rel=1e-7)
+
+
+@given(st.lists(st.floats(1e-300, 1e300) | st.floats(0.4, 2.5), min_size=32, max_size=32))
+def test_vector_logarithms(values):
+    x = np.array(values)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(log(x), np.log(x), rtol=1e-14, atol=1e-16)
+        np.testing.assert_allclose(log1p(x), np.log1p(x), rtol=1e-14, atol=1e-299)
+        np.testing.assert_allclose(jax.grad(lambda x: log(x).sum())(x), 1 / x)
+        assert not np.isfinite(log(np.resize([0, -1, np.inf, np.nan], 32))).any()
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_the_sweep_operator(count, form):
+    root = np.random.default_rng(count).normal(size=(5, count + 1, 30))
+    matrices = root @ root.mT
+    with jax.enable_x64(True):
+        packed = linalg.pack(np.moveaxis(matrices, 0, -1))
+        swept, pivots = map(np.asarray, jax.jit(linalg.sweep_out, static_argnums=1)(packed, count))
+    swept, inverse = np.moveaxis(linalg.unpack(swept), -1, 0), np.linalg.inv(matrices[:, :-1, :-1])
+    np.testing.assert_allclose(swept[:, :-1, :-1], -inverse, atol=1e-12)
+    np.testing.assert_allclose(swept[:, :-1, -1:], inverse @ matrices[:, :-1, -1:], atol=1e-12)
+    np.testing.assert_allclose(pivots.prod(0) * swept[:, -1, -1], np.linalg.det(matrices))
 
 
 @pytest.mark.parametrize("size", [1, 4, 9])

@@ -13,7 +13,8 @@ from dpjax.core.random import Stream
 from dpjax.growth.api import growth_problem
 from dpjax.growth.cohort import lay_out, read_cohort
 from dpjax.results.diagnostics import mcse
-from dpjax.results.run import Length, Run
+from dpjax.results.problem import Length
+from dpjax.results.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 ari, slow = dpjax.adjusted_rand_index, pytest.mark.slow
@@ -22,12 +23,10 @@ SHORT = {"num_chains": 2, "num_warmup": 500, "num_samples": 1_500}
 
 def geweke_features(state):
     """Bounded functions of a state with its batch axis last."""
-    labels, slopes, sigma, tau = (
-        state.labels,
-        np.tanh(state.slopes),
-        state.noise_variance,
-        state.intercept_variance,
-    )
+    labels = state.labels
+    slopes = np.tanh(state.slopes)
+    sigma = state.noise_variance
+    tau = state.intercept_variance
     return np.stack(
         [
             state.num_clusters == 1,

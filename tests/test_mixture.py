@@ -154,6 +154,8 @@ def test_disagreement_is_put_in_words_and_a_target_mends_it(key):
     ).convergence["num_clusters"]
     assert rhat < 1.05
     assert ess >= 3_000
+    with pytest.warns(dpjax.ConvergenceWarning, match="target ESS or R-hat is not met"):
+        dpjax.fit_mixture(key, data, family=family, target_ess=1e6, max_samples=1_000)
 
 
 def test_a_huge_concentration_needs_no_cap(key):

@@ -5,6 +5,7 @@ from hypothesis import given, strategies as st
 from sklearn import metrics
 
 import dpjax
+from dpjax.partitions import estimate
 
 
 def noisy_draws(seed, n=7, count=30):
@@ -33,11 +34,11 @@ def direct_losses(draws, candidates, loss):
 @given(st.integers(0, 10**6))
 def test_the_search_finds_the_optimum(loss, seed):
     draws = noisy_draws(seed)
-    estimate = dpjax.estimate_partition(draws, loss=loss)
-    found = direct_losses(draws, estimate[None], loss)[0]
-    assert dpjax.expected_loss(draws, estimate, loss=loss) == pytest.approx(found)
+    partition = dpjax.estimate_partition(draws, loss=loss)
+    found = direct_losses(draws, partition[None], loss)[0]
+    assert dpjax.expected_loss(draws, partition, loss=loss) == pytest.approx(found)
     assert found == pytest.approx(direct_losses(draws, exact.partitions(7), loss).min())
-    assert (np.diff(np.bincount(estimate)) <= 0).all()
+    assert (np.diff(np.bincount(partition)) <= 0).all()
 
 
 @given(st.integers(0, 10**6))
@@ -51,6 +52,20 @@ def test_summaries_ignore_the_names_of_labels(seed):
     assert dpjax.adjusted_rand_index(draws[0], renamed[1]) == pytest.approx(
         metrics.adjusted_rand_score(*draws[:2])
     )
+
+
+@pytest.mark.parametrize("loss", ["binder", "pear"])
+def test_closing_small_clusters_loses_little(loss, monkeypatch):
+    """Forty pairs of rows wander among three groups."""
+    rng = np.random.default_rng(0)
+    wandering = np.repeat(rng.integers(3, size=(200, 40)), 2, 1)
+    wandering = np.where(rng.random(wandering.shape) < 0.1, 0, wandering)
+    draws = np.hstack([np.tile(np.arange(90) % 3, (200, 1)), wandering])
+    best = dpjax.expected_loss(draws, dpjax.estimate_partition(draws, loss=loss), loss=loss)
+    monkeypatch.setattr(estimate, "_OPEN_WORK", 0)
+    found = dpjax.estimate_partition(draws, loss=loss)
+    assert dpjax.expected_loss(draws, found, loss=loss) < 1.02 * best
+    assert dpjax.adjusted_rand_index(found[:90], np.arange(90) % 3) == 1
 
 
 def test_certainty_and_the_ball():

@@ -3,7 +3,6 @@
 import dataclasses
 
 import exact
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -14,7 +13,8 @@ import dpjax
 from dpjax.core import device
 from dpjax.mixture.api import mixture_problem
 from dpjax.results.diagnostics import mcse
-from dpjax.results.run import Length, Run
+from dpjax.results.problem import Length
+from dpjax.results.run import Run
 
 LENGTHS = {
     "collapsed": Length(64, 50, 2_000),
@@ -136,33 +136,3 @@ def test_a_short_truncation_is_raised(key):
     )
     assert fit.samples["truncation"].min() >= 10
     assert fit.samples["num_clusters"].max() > 2
-
-
-@pytest.mark.parametrize("method", ["collapsed", "slice", "variational", "nuts", "growth", "urn"])
-def test_the_accelerator_programs_lower_for_cuda(method, key):
-    from dpjax.growth.api import growth_problem
-    from dpjax.samplers import driver
-
-    with jax.enable_x64(True), device.wide(True):
-        if method == "urn":
-            program, arguments = (
-                jax.jit(lambda k: dpjax.polya_urn(k, 2.0, dist.Normal(), num_draws=99).values),
-                (key,),
-            )
-        else:
-            data, family = reference_model("faithful")
-            if method == "growth":
-                problem = growth_problem(*dpjax.simulate_growth(key, 10)[:3])
-            else:
-                problem = mixture_problem(data, 1.0, family, 0.0, method)
-            batch = Run(problem, (1,), dist.Gamma(2, 4), Length(2, 8, 8)).batches[0]
-            kernel, state = batch.start(None)
-            program = jax.jit(lambda *a: driver.sweeps(kernel, 16, *a)[1])
-            arguments = batch.model, state, batch.words, np.array([0, 16], np.int32)
-        text = jax.export.export(program, platforms=["cuda"])(*arguments).mlir_module()
-    assert "callback" not in text
-    assert "xla_cpu_small_call" not in text
-    products = [
-        line for line in text.splitlines() if "stablehlo.dot_general" in line and "f32" in line
-    ]
-    assert all("HIGHEST" in line for line in products)

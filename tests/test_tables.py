@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
-from dpjax.app import build
+from dpjax.app import sources
 from dpjax.app.config import Data
 
 CLEAN = np.array([[3.6, 79], [1.85, 54], [-2.5, 1200]])
@@ -31,7 +31,7 @@ SAME = {
 
 def read(folder, text, encoding="utf-8", **options):
     (folder / "t.csv").write_bytes(text.encode(encoding))
-    return build.rows(Data(path="t.csv", **options), folder).values
+    return sources.rows(Data(path="t.csv", **options), folder).values
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -53,7 +53,7 @@ def test_workbooks_and_parquet(tmp_path):
     frame.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
     frame.to_parquet(tmp_path / "t.parquet")
     for name in ("t.xlsx", "t.parquet"):
-        pd.testing.assert_frame_equal(build.rows(Data(path=name), tmp_path).values, frame)
+        pd.testing.assert_frame_equal(sources.rows(Data(path=name), tmp_path).values, frame)
 
 
 def test_one_column(tmp_path):
@@ -103,8 +103,8 @@ def test_problems_are_named(tmp_path, text, message):
 
 def test_visits_keep_ids_and_allow_missing_values(tmp_path):
     (tmp_path / "t.csv").write_text("id,age,z\n007,0,1\n7,1,NA\n7,2,3\n")
-    frame = build.visits(Data(path="t.csv"), tmp_path, (0,)).values
+    frame = sources.visits(Data(path="t.csv"), tmp_path, (0,)).values
     assert frame["id"].tolist() == ["007", "7", "7"]
     assert frame["z"].isna().tolist() == [False, True, False]
     with pytest.raises(ValueError, match="no column 'height'"):
-        build.visits(Data(path="t.csv", value="height"), tmp_path, (0,))
+        sources.visits(Data(path="t.csv", value="height"), tmp_path, (0,))

@@ -7,6 +7,8 @@ import pandas
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", ".", "-", "--", "?", "<na>", "–", "—")
 
+TEXT = "string[pyarrow]"
+
 _POWER = r"(?:[eE][+-]?\d+)?"
 _SPELLINGS = {
     ".": r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)" + _POWER,
@@ -14,6 +16,11 @@ _SPELLINGS = {
 }
 _SPACED_THOUSANDS = "(\\d)[ '’\u00a0\u202f](\\d{3})"
 _ANY_NUMBER = re.compile("|".join(_SPELLINGS.values()))
+
+
+def trimmed(column: pandas.Series) -> pandas.Series:
+    """A column as text, without the white space around each cell."""
+    return column.astype(TEXT).fillna("").str.strip()
 
 
 def is_number(cell: str) -> bool:
@@ -69,12 +76,10 @@ def to_numbers(column: pandas.Series, decimal: str) -> np.ndarray:
         except ValueError:
             pass
     column = _tidy(column)
-    plain = column.str.replace("," if decimal == "." else ".", "", regex=False).str.replace(
-        ",", ".", regex=False
-    )
-    return (
-        plain.where(column.str.fullmatch(_SPELLINGS[decimal]), "nan").to_numpy(object).astype(float)
-    )
+    plain = column.str.replace("," if decimal == "." else ".", "", regex=False)
+    plain = plain.str.replace(",", ".", regex=False)
+    valid = column.str.fullmatch(_SPELLINGS[decimal])
+    return plain.where(valid, "nan").to_numpy(object).astype(float)
 
 
 def _tidy(column: pandas.Series) -> pandas.Series:

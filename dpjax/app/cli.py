@@ -1,5 +1,7 @@
 """The `dpjax` command. Heavy modules are imported inside the commands, so that help is quick."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -130,12 +132,10 @@ def mixture(
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster the rows of a table."""
-    if context.args and not columns:
-        raise ValueError(f"unexpected argument {context.args[0]!r}; columns go after --columns")
-    _fit("mixture", context.params, columns=columns and [*columns, *context.args])
+    _fit("mixture", context.params, columns=_listed(context, "columns"))
 
 
-@app.command()
+@app.command(context_settings={"allow_extra_args": True})
 def growth(
     context: typer.Context,
     data: Table,
@@ -145,7 +145,7 @@ def growth(
     time: Annotated[str, Option(metavar="COL", help="The column of times.")],
     value: Annotated[str, Option(metavar="COL", help="The column of measurements.")],
     covariates: Annotated[
-        list[str] | None, Option(metavar="COL,...", help="Columns with fixed effects.")
+        list[str] | None, Option(metavar="COL ...", help="Columns with fixed effects.")
     ] = None,
     num_knots: Annotated[int | None, Option(help="How many change points; by default 2.")] = None,
     knots: Annotated[str, Option(help="random, fixed, or times separated by commas.")] = "random",
@@ -175,14 +175,16 @@ def growth(
                 f"--knots must be random, fixed or a list of times; got {knots!r}"
             ) from None
     if concentration is None:
-        settings["concentration"] = {"name": "Gamma", "concentration": 2.0, "rate": 4.0}
+        from dpjax.growth.prior import CONCENTRATION_PRIOR
+
+        settings["concentration"] = {"name": "Gamma", **CONCENTRATION_PRIOR}
     _fit(
         "growth",
         settings,
         subject=subject,
         time=time,
         value=value,
-        covariates=list(covariates or ()),
+        covariates=_listed(context, "covariates") or [],
     )
 
 
@@ -192,6 +194,13 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a
     _commands().rebuild_report(folder)
 
 
+def _listed(context: typer.Context, option: str) -> list[str] | None:
+    """The values of an option that takes several: Click leaves all but its first as extras."""
+    if context.args and not context.params[option]:
+        raise ValueError(f"unexpected argument {context.args[0]!r}; columns go after --{option}")
+    return [*(context.params[option] or ()), *context.args] or None
+
+
 def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
     """Run one fit as a config, so that it resumes and reports as a sweep does."""
     from dpjax.app.config import parse_config
@@ -199,11 +208,9 @@ def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
     settings = {
         name: value for name, value in options.items() if value is not None and name not in columns
     }
-    path, out, overwrite = (
-        Path(settings.pop("data")),
-        settings.pop("out", None),
-        settings.pop("overwrite"),
-    )
+    path = Path(settings.pop("data"))
+    out = settings.pop("out", None)
+    overwrite = settings.pop("overwrite")
     reading = {name: settings.pop(name, None) for name in ("header", "decimal", "sheet")}
     settings |= {
         "kind": kind,
@@ -223,6 +230,9 @@ def _commands() -> Any:
 
 def main() -> None:
     """Run the command; a failure that the user can mend is one line on standard error."""
+    # Imports make many lasting objects, which the collector would search again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (ValueError, OSError, RuntimeError, FloatingPointError) as error:

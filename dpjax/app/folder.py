@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
+import numpy as np
 
 from dpjax.results import files
 
@@ -20,7 +22,6 @@ _OUTPUTS = (
     "groups.csv",
     "fit.nc",
     "results.nc",
-    "results-[0-9][0-9][0-9][0-9]*.nc",
 )
 
 
@@ -49,6 +50,42 @@ def locked(folder: Path, rank: int = 0) -> Iterator[None]:
         lock.release()
 
 
+@contextlib.contextmanager
+def claimed(out: Path, manifest: dict[str, Any], overwrite: bool) -> Iterator[None]:
+    """Lock and check the folder: process 0 first, and then the others."""
+    with contextlib.ExitStack() as stack:
+        succeeded = False
+        try:
+            if jax.process_index() == 0:
+                stack.enter_context(locked(out))
+                claim(out, manifest, overwrite)
+            succeeded = True
+        finally:
+            if jax.process_count() > 1:
+                from jax.experimental.multihost_utils import broadcast_one_to_all
+
+                succeeded = bool(broadcast_one_to_all(np.int32(succeeded)))
+        if jax.process_index() > 0:
+            if not succeeded:
+                raise RuntimeError(f"process 0 could not use {out}; see its message")
+            if not (out / MANIFEST).exists():
+                raise RuntimeError(f"{out} must be on a file system that all processes share")
+            stack.enter_context(locked(out, jax.process_index()))
+            check_same_run(out, manifest)
+        yield
+
+
+def refuse_as_input(path: Path, folder: Path) -> None:
+    """Refuse a data file that a run in `folder` would replace."""
+    if any(path.samefile(output) for output in _outputs(folder)):
+        raise ValueError(f"the results would replace the data file {path}; choose another --out")
+
+
+def _outputs(folder: Path) -> list[Path]:
+    named = [folder / name for name in _OUTPUTS]
+    return [*filter(Path.exists, named), *folder.glob("results-[0-9][0-9][0-9][0-9]*.nc")]
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     """What the run in `folder` is."""
     try:
@@ -64,7 +101,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
     """Start the run of `manifest` in `folder`, or check that it is the run already there."""
-    outputs = [path for pattern in _OUTPUTS for path in folder.glob(pattern)]
+    outputs = _outputs(folder)
     if overwrite:
         # The manifest is replaced last, so that old results never pass for new ones.
         for path in outputs:

@@ -4,14 +4,14 @@ import dataclasses
 import json
 from typing import Any
 
-from dpjax.app import build
+from dpjax.app import build, sources
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
-from dpjax.app.urns import UrnRun
 from dpjax.core.machine import host_memory_bytes
 from dpjax.families.categorical import Categorical
 from dpjax.growth.api import growth_problem
 from dpjax.mixture.api import mixture_problem
-from dpjax.results.run import Length, Run
+from dpjax.results.problem import Length
+from dpjax.results.run import Run
 
 
 @dataclasses.dataclass
@@ -21,7 +21,7 @@ class Part:
     name: str
     settings: Any
     axes: dict[str, Any]  #: the values that tell it from the other parts
-    data: build.Loaded | None
+    data: sources.Loaded | None
 
     @property
     def seed(self) -> tuple[int, ...]:
@@ -32,6 +32,8 @@ class Part:
         """A `Run`, or an `UrnRun`. Making it checks the settings and the memory."""
         own = self.settings
         if isinstance(own, UrnSettings):
+            from dpjax.app.urns import UrnRun  # NumPyro is slow to import
+
             return UrnRun(own, self.seed, self.data.values.to_numpy() if self.data else None)
         assert self.data is not None
         frame, concentration = self.data.values, own.concentration
@@ -83,9 +85,9 @@ def make_parts(config: Config) -> list[Part]:
         identity = (repr(source), as_text, source and source.simulate and seed)
         if source is not None and identity not in loaded:
             if isinstance(own, GrowthSettings):
-                loaded[identity] = build.visits(source, config.folder, seed)
+                loaded[identity] = sources.visits(source, config.folder, seed)
             else:
-                loaded[identity] = build.rows(
+                loaded[identity] = sources.rows(
                     source, config.folder, as_text, "observed" if own.kind == "urn" else "data"
                 )
         one_fit = own.kind != "urn" and (

@@ -11,7 +11,7 @@ import numpy as np
 import pandas
 
 from dpjax.app import cells
-from dpjax.app.results import Results, part_rows, stack_rows
+from dpjax.app.results import Results
 from dpjax.app.sections import Section, describe
 from dpjax.growth.fit import GrowthFit
 from dpjax.results import files
@@ -34,34 +34,32 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
 
     `identifiers` are the input's unused columns, for clusters.csv; None leaves that file out.
     """
-    folder, manifest, tables, sections = results.folder, results.manifest, [], []
+    folder, manifest, sections = results.folder, results.manifest, []
 
     def wanted(name: str) -> bool:
         return replace or not (folder / name).exists()
 
     for index, record in enumerate(results.records):
-        result = results[record["name"]]
-        tables.append(part_rows(record, result))
-        sections.append(
-            describe(
-                record, result, tables[-1], index < _PARTS_WITH_FIGURES and wanted("report.html")
-            )
+        result, figures = (
+            results[record["name"]],
+            index < _PARTS_WITH_FIGURES and wanted("report.html"),
         )
+        sections.append(describe(record, result, results.rows(record, result), figures))
         if record["name"] == "fit" and identifiers is not None:
             if wanted("clusters.csv"):
                 write_csv(_clusters(result, identifiers), folder / "clusters.csv")
             if wanted("groups.csv"):
                 write_csv(result.groups(), folder / "groups.csv")
-    done, total = (
-        sum(results.is_finished(r["name"]) for r in manifest["parts"]),
-        len(manifest["parts"]),
-    )
-    progress = (
-        f"This run is part done: {done} of {total} parts are finished. "
-        f"Run the same command to continue." * (done < total)
-    )
+    done = sum(results.is_finished(r["name"]) for r in manifest["parts"])
+    total = len(manifest["parts"])
+    progress = ""
+    if done < total:
+        progress = (
+            f"This run is part done: {done} of {total} parts are finished. "
+            "Run the same command to continue."
+        )
     notes = list(dict.fromkeys(note for record in manifest["parts"] for note in record["notes"]))
-    report = Report(stack_rows(tables), sections, notes, progress)
+    report = Report(results.table, sections, notes, progress)
     if wanted("summary.csv"):
         write_csv(report.table, folder / "summary.csv")
     if wanted("report.html"):
@@ -82,16 +80,11 @@ def write_csv(table: pandas.DataFrame, path: Path) -> None:
 
 def format_cell(value: Any) -> str:
     """A value as a table shows it."""
-    if isinstance(value, (float, np.floating)):
-        value = float(value)
-        return (
-            ""
-            if np.isnan(value)
-            else f"{value:,.0f}"
-            if 1e3 <= abs(value) < 1e12
-            else f"{value:.4g}"
-        )
-    return str(value)
+    if not isinstance(value, (float, np.floating)):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e12 else f"{value:.4g}"
 
 
 def _clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ import xarray
 from dpjax.app import folder as folders
 from dpjax.app.config import parse_config
 from dpjax.app.plan import make_parts
-from dpjax.app.runner import Resumable
-from dpjax.app.urns import urn_summary
+from dpjax.app.resumable import Resumable
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.sweep.load import load
 from dpjax.sweep.result import Sweep, summary_row
@@ -27,6 +25,7 @@ class Results:
     folder: Path
     manifest: dict[str, Any]  #: the config, the data's hashes, the versions and the device
     in_memory: dict[str, Any]
+    _rows: dict[str, pandas.DataFrame] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -63,13 +62,17 @@ class Results:
     def __repr__(self) -> str:
         return f"<Results: {len(self)} of {len(self.manifest['parts'])} parts in {self.folder}>"
 
-    @functools.cached_property
+    @property
     def table(self) -> pandas.DataFrame:
         """One row for each part and concentration, as in summary.csv."""
-        summary = self.folder / "summary.csv"
-        if self.is_reported:
-            return pandas.read_csv(summary)
-        return stack_rows([part_rows(record, self[record["name"]]) for record in self.records])
+        tables = [self.rows(record) for record in self.records]
+        return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame()
+
+    def rows(self, record: dict[str, Any], result: Any = None) -> pandas.DataFrame:
+        """One part's rows of `table`. Its `result` may be given, to save loading it."""
+        if (name := record["name"]) not in self._rows:
+            self._rows[name] = _part_rows(record, self[name] if result is None else result)
+        return self._rows[name]
 
     def to_datatree(self) -> xarray.DataTree:
         """One child for each part, with its axis values as attributes."""
@@ -90,34 +93,28 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     """
     folder = Path(folder)
     results = Results(folder, manifest := folders.read_manifest(folder), {})
-    begun = {
-        r["name"]: r
-        for r in manifest["parts"]
-        if not results.is_finished(r["name"])
-        and (folder / folders.CHECKPOINTS / r["name"]).exists()
+    hashes = {
+        record["name"]: record["data_sha256"]
+        for record in manifest["parts"]
+        if not results.is_finished(record["name"])
+        and (folder / folders.CHECKPOINTS / record["name"]).exists()
     }
+    if not hashes:
+        return results
     with contextlib.suppress(FileNotFoundError):
-        for part in (
-            make_parts(parse_config(manifest["config"], Path(manifest["config_folder"])))
-            if begun
-            else ()
-        ):
-            if (
-                part.name in begun
-                and part.record()["data_sha256"] == begun[part.name]["data_sha256"]
-            ):
+        for part in make_parts(parse_config(manifest["config"], Path(manifest["config_folder"]))):
+            if part.data and part.data.digest == hashes.get(part.name):
                 job = Resumable(part, part.run(), folder)
-                job.follow_length()
-                for checkpoints in job.checkpoints:
-                    checkpoints.load()
-                if fits := job.run.fits():
+                if fits := job.saved_fits():
                     results.in_memory[part.name] = job.result(fits)
     return results
 
 
-def part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
+def _part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
     """A part's rows of the summary, after its axis values."""
     if isinstance(result, xarray.DataTree):
+        from dpjax.app.urns import urn_summary  # NumPyro is slow to import
+
         table = urn_summary(result)
     else:
         table = (
@@ -132,8 +129,3 @@ def part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
             ]
     axes = pandas.DataFrame([record["axes"]] * len(table))
     return pandas.concat([axes, table.drop(columns=axes.columns, errors="ignore")], axis=1)
-
-
-def stack_rows(tables: list[pandas.DataFrame]) -> pandas.DataFrame:
-    """The parts' rows as one table."""
-    return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame()

@@ -211,7 +211,7 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
     size = len(matrix)
     if is_wide():
         root = jnp.linalg.cholesky(jnp.moveaxis(matrix, (0, 1), (-2, -1)))
-        diagonal = jnp.diagonal(root, axis1=-2, axis2=-1)
+        diagonal = root[..., np.arange(size), np.arange(size)]
         lower = jnp.tril(root / diagonal[..., None, :], -1)
         return jnp.moveaxis(lower, (-2, -1), (0, 1)), jnp.moveaxis(diagonal**2, -1, 0)
     index = lead(np.arange(size), matrix[0])

@@ -20,7 +20,7 @@ from dpjax.core.special import log
 
 _MULTIPLIER = np.uint32(0xD256D193)
 _GOLDEN = 0x9E3779B9
-_GAMMA_TRIES_ON_ACCELERATOR = 10  # each succeeds with probability above 0.95
+_GAMMA_TRIES = 10  # on an accelerator; each succeeds with probability above 0.95
 
 
 @jax.jit
@@ -137,12 +137,12 @@ class Stream:
             accept = jnp.log(stream.uniform(shape)) < x * x / 2 + rough * (log_v - excess)
             return count + 1, jnp.where(accept & jnp.isnan(value), log_v, value)
 
-        def unfinished(state: tuple[Any, Array]) -> Any:
-            if is_wide():
-                return state[0] < _GAMMA_TRIES_ON_ACCELERATOR
-            return (state[0] < 64) & jnp.any(jnp.isnan(state[1]))
-
-        log_v = lax.while_loop(unfinished, attempt, (0, jnp.full_like(rough, jnp.nan)))[1]
+        state: Any = (0, jnp.full_like(rough, jnp.nan))
+        if is_wide():
+            tried = lax.fori_loop(0, _GAMMA_TRIES, lambda _, s: attempt(s), state)
+        else:
+            tried = lax.while_loop(lambda s: (s[0] < 64) & jnp.isnan(s[1]).any(), attempt, state)
+        log_v = tried[1]
         step_down = jnp.log(tries.uniform(shape)) / concentration.astype(self.dtype)
         return log(d) + jnp.where(jnp.isnan(log_v), 0, log_v) + step_down
 

@@ -8,9 +8,11 @@ from dpjax.core import checks
 from dpjax.core.random import key_words
 from dpjax.growth.cohort import read_cohort
 from dpjax.growth.fit import GrowthFit
-from dpjax.growth.prior import GrowthPrior, choose_knots, choose_range
+from dpjax.growth.prior import CONCENTRATION_PRIOR, GrowthPrior
 from dpjax.growth.problem import GrowthProblem
-from dpjax.results.run import Length, Run
+from dpjax.growth.timeline import choose_knots, choose_range
+from dpjax.results.problem import Length
+from dpjax.results.run import Run
 
 
 def fit_growth(
@@ -53,7 +55,9 @@ def fit_growth(
     """
     seed = key_words(key)
     if concentration is None:
-        concentration = default_concentration()
+        from numpyro.distributions import Gamma
+
+        concentration = Gamma(**CONCENTRATION_PRIOR)
     elif not hasattr(concentration, "log_prob"):
         concentration = checks.positive_number("concentration", concentration)
     problem = growth_problem(
@@ -72,13 +76,6 @@ def fit_growth(
     fits = run.execute(progress)
     run.warn(fits)
     return cast(GrowthFit, fits[0])
-
-
-def default_concentration() -> Any:
-    """The paper's prior on the concentration."""
-    from numpyro.distributions import Gamma
-
-    return Gamma(2.0, 4.0)
 
 
 def growth_problem(

@@ -60,12 +60,9 @@ def read_cohort(subject: Any, time: Any, value: Any, covariates: Any = None) -> 
         cells, names = checks.as_table(column, name)
         if cells.dtype.kind in "mM":
             raise ValueError(f"{name} must be numbers, such as age in days; got {cells.dtype}")
-        cells = np.where(
-            measured[:, None], cells if cells.dtype.kind != "U" else cells.astype(object), 0
-        )
-        return checks.numeric(cells, names or (name,) * (cells.shape[1] == 1), name)[
-            measured
-        ], names
+        cells = cells.astype(object) if cells.dtype.kind == "U" else cells
+        shown = names or ((name,) if cells.shape[1] == 1 else None)
+        return checks.numeric(np.where(measured[:, None], cells, 0), shown, name)[measured], names
 
     times, values = numbers(time, "time")[0][:, 0], numbers(value, "value")[0][:, 0]
     design, names = np.zeros((len(times), 0)), None

@@ -9,24 +9,17 @@ import numpy as np
 from dpjax.core import checks
 from dpjax.core.band import Band
 from dpjax.core.curves import curve, segments
-from dpjax.core.device import cast
-from dpjax.families import base, host
+from dpjax.growth import storage
+from dpjax.growth.classes import ClassDraws, Group
 from dpjax.growth.cohort import Cohort
-from dpjax.growth.forecast import Candidates, Classes, new_subject
-from dpjax.growth.prior import GrowthPrior, Units
+from dpjax.growth.forecast import Candidates, Choices, new_subject
+from dpjax.growth.prior import GrowthPrior
+from dpjax.growth.units import Units
 from dpjax.partitions import uncertainty
 from dpjax.results.fit import Fit
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_COHORT_ARRAYS = {
-    "subjects": ("subject",),
-    "index": ("visit",),
-    "time": ("visit",),
-    "value": ("visit",),
-    "covariates": ("visit", "covariate"),
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -72,7 +65,7 @@ class GrowthFit(Fit):
 
     def slopes(self, *, level: float = 0.95) -> Band:
         """Each subject's velocity in each segment, (subjects, segments)."""
-        return Band.of(self.spread("slopes"), level)
+        return Band.of(self._slope_draws, level)
 
     def knots(self, *, level: float = 0.95) -> Band:
         """Each subject's change points, (subjects, knots)."""
@@ -102,33 +95,24 @@ class GrowthFit(Fit):
         if covariates is None:
             covariates = self.cohort.means(self.cohort.covariates)[i]
         times = np.atleast_1d(checks.finite("times", times))
-        own = (
-            self.spread("intercepts")[:, i],
-            self.spread("slopes")[:, i].T,
-            self.knot_draws[:, i].T - start,
-        )
-        return Band.of(
-            (curve(times[:, None] - start, *own) + self._fixed_part(covariates, len(times))).T,
-            level,
-        )
+        intercepts, knots = self._intercept_draws[:, i], self.knot_draws[:, i].T - start
+        curves = curve(times[:, None] - start, intercepts, self._slope_draws[:, i].T, knots)
+        return Band.of((curves + self._fixed_part(covariates, len(times))).T, level)
 
     def group_velocities(self, *, level: float = 0.95, loss: str | None = None) -> Band:
         """Each group's mean velocity in each segment, (groups, segments)."""
-        return _stack([Band.of(slopes.T, level) for _, _, slopes in self._group_draws(loss)])
+        return _stack([Band.of(group.slopes, level) for group in self._groups(loss)])
 
     def group_curves(self, times: Any, *, level: float = 0.95, loss: str | None = None) -> Band:
         """Each group's mean curve, (groups, times): over its members' knots, at mean covariates."""
         times, start = np.atleast_1d(checks.finite("times", times)), self.time_range[0]
-        level_at_start = (
-            self.spread("intercept_mean") + self._fixed_part(self.cohort.covariates.mean(0), 1)[0]
-        )
-        bands = []
-        for draws, members, slopes in self._group_draws(loss):
+        effects = self._fixed_part(self.cohort.covariates.mean(0), 1)[0]
+        intercepts, bands = self.spread("intercept_mean") + effects, []
+        for group in self._groups(loss):
             curves = []
-            for draw, own, mean in zip(draws, members, slopes.T, strict=True):
-                knots = self.knot_draws[draw, np.flatnonzero(own)[:200]].T - start
-                spent = [s.mean(-1) for s in segments(times[:, None] - start, knots)]
-                curves.append(level_at_start[draw] + mean @ np.stack(spent))
+            for draw, members, slopes in zip(*group, strict=True):
+                spent = segments(times[:, None] - start, self.knot_draws[draw, members].T - start)
+                curves.append(intercepts[draw] + slopes @ np.mean(spent, -1))
             bands.append(Band.of(np.stack(curves), level))
         return _stack(bands)
 
@@ -136,10 +120,8 @@ class GrowthFit(Fit):
         """Each group's size, and its mean velocities with credible intervals."""
         import pandas
 
-        band, sizes = (
-            self.group_velocities(level=level, loss=loss),
-            np.bincount(self.partition(loss=loss)),
-        )
+        band = self.group_velocities(level=level, loss=loss)
+        sizes = np.bincount(self.partition(loss=loss))
         rows = [
             (g, sizes[g], k, *(part[g, k] for part in band)) for g, k in np.ndindex(band.mean.shape)
         ]
@@ -151,13 +133,9 @@ class GrowthFit(Fit):
         self, time: Any, value: Any, *, covariates: Any = None, loss: str | None = None
     ) -> np.ndarray:
         """For a new subject's visits, the probability of each group, given that it is in one."""
-        found, groups = (
-            self._new_subject(time, value, covariates, False),
-            self._matches(self._num_draws, loss),
-        )
-        return np.bincount(
-            groups[found.classes], found.weights, self.partition(loss=loss).max() + 1
-        )
+        found = self._new_subject(time, value, covariates, with_new=False)
+        count = self.partition(loss=loss).max() + 1
+        return np.bincount(self._matches(loss)[found.classes], found.weights, count)
 
     def forecast(
         self,
@@ -174,97 +152,59 @@ class GrowthFit(Fit):
 
         `future_covariates` default to those of the last visit given.
         """
-        found, units, rng = (
-            self._new_subject(time, value, covariates, True),
-            self._units,
-            np.random.default_rng(0),
-        )
+        found, units = self._new_subject(time, value, covariates, with_new=True), self._units
         times = np.atleast_1d(checks.finite("times", times))
         pick = np.searchsorted(found.weights.cumsum()[:-1], (np.arange(4_000) + 0.5) / 4_000)
-        draw, theta = self._classes(True)[1][found.classes[pick]], found.coefficients[:, pick]
+        draw, theta = self._choices(True).draw[found.classes[pick]], found.coefficients[:, pick]
         curves = curve(units.time(times)[:, None], theta[0], theta[1:], found.knots[:, pick])
         if future_covariates is None:
             future_covariates = self._design(covariates, np.size(time))[-1]
-        curves = (
-            units.centre
-            + units.scale * curves
-            + self._fixed_part(future_covariates, len(times))[:, draw]
-        )
-        errors = (
-            noise * np.sqrt(self.spread("noise_variance")[draw]) * rng.standard_normal(curves.shape)
-        )
-        return Band.of((curves + errors).T, level)._replace(mean=curves.mean(1))
+        effects = self._fixed_part(future_covariates, len(times))[:, draw]
+        curves = units.centre + units.scale * curves + effects
+        sd = noise * np.sqrt(self.spread("noise_variance")[draw])
+        measured = np.random.default_rng(0).normal(curves, sd)
+        return Band.of(measured.T, level)._replace(mean=curves.mean(1))
 
     @functools.cached_property
     def _units(self) -> Units:
         return Units.of(self.cohort, self.time_range)
 
     @functools.cached_property
-    def _family(self) -> Any:
-        return cast(self._units.slope_family(self.prior.slopes), np.float64)
+    def _intercept_draws(self) -> np.ndarray:
+        return self.spread("intercepts")
+
+    @functools.cached_property
+    def _slope_draws(self) -> np.ndarray:
+        return self.spread("slopes")
 
     @property
     def _num_draws(self) -> int:
         return min(len(self.label_draws), int(np.clip(4e5 / len(self.subjects), 40, 400)))
 
     @functools.cached_property
-    def _statistics(self) -> np.ndarray:
-        return self._slope_statistics(
-            *(self.spread(name, self._num_draws) for name in ("slopes", "labels"))
-        )
+    def _classes(self) -> ClassDraws:
+        labels, slopes = self.label_draws[: self._num_draws], self._slope_draws[: self._num_draws]
+        return ClassDraws(self.prior.slopes, self._units, labels, slopes)
 
-    def _slope_statistics(self, slopes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """(S, clusters) statistics of each draw's slopes, for (draws, subjects) labels."""
-        slopes = slopes / self._units.velocity
-        counts = labels.max(1).astype(np.int64) + 1
-        pooled = (labels + (np.cumsum(counts) - counts)[:, None]).reshape(1, -1)
-        return host.cluster_statistics(self._family, slopes.reshape(-1, slopes.shape[-1]).T, pooled)
+    def _groups(self, loss: str | None) -> list[Group]:
+        estimate, matches = self.partition(loss=loss), self._matches(loss)
+        return self._once(lambda: self._classes.groups(estimate, matches), "groups", loss)
 
-    def _group_draws(self, loss: str | None) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each group: the draws that have it, and its members and mean slopes in them."""
-        labels, estimate = self.label_draws[: self._num_draws], self.partition(loss=loss)
-        groups, counts = self._matches(len(labels), loss), labels.max(1).astype(np.int64) + 1
-        matched = groups[labels + (np.cumsum(counts) - counts)[:, None]]
-        draw, size = np.repeat(np.arange(len(labels)), counts), len(self._family.mean)
-        units = base.Standardized(
-            self._family, np.zeros((0, size)), np.zeros(size), np.full(size, self._units.velocity)
-        )
-        out, rng = [], np.random.default_rng(0)
-        for group in range(estimate.max() + 1):
-            if (own := groups == group).any():
-                draws, index = np.unique(draw[own], return_inverse=True)
-                stats = np.stack([np.bincount(index, line) for line in self._statistics[:, own]])
-                members = matched[draws] == group
-            else:  # no cluster ever stands for it, so it falls back on its own members
-                draws = np.arange(len(labels))
-                members = np.broadcast_to(estimate == group, labels.shape)
-                slopes = self.spread("slopes", len(labels))[:, estimate == group]
-                stats = self._slope_statistics(slopes, np.zeros(slopes.shape[:2], int))
-            drawn = host.draw(self._family, stats, rng)[0]
-            out.append((draws, members, self._family.describe(drawn, units)["mean"]))
-        return out
-
-    def _classes(self, with_new: bool) -> tuple[Classes, np.ndarray]:
-        """The classes of the draws, optionally with an empty one for each, and the draw of each."""
-        labels, units = self.label_draws[: self._num_draws], self._units
-        stats, counts = self._statistics, labels.max(1) + 1
-        draw, alpha = (
-            np.repeat(np.arange(len(labels)), counts),
-            self.spread("concentration", len(labels)),
-        )
+    def _choices(self, with_new: bool) -> Choices:
+        """The classes that a new subject may join, optionally with an empty one in each draw."""
+        classes, units, count = self._classes, self._units, self._num_draws
+        stats, draw, alpha = classes.stats, classes.draw, self.spread("concentration", count)
         weights = stats[0] - self.discount
         if with_new:
-            stats, draw = (
-                np.pad(stats, ((0, 0), (0, len(labels)))),
-                np.append(draw, np.arange(len(labels))),
-            )
-            weights = np.append(weights, alpha + self.discount * counts)
-        variances = (
-            self.spread(name)[draw] / units.scale**2
-            for name in ("intercept_variance", "noise_variance")
-        )
-        mean = units.value(self.spread("intercept_mean")[draw])
-        return Classes(stats, weights / (alpha[draw] + labels.shape[1]), mean, *variances), draw
+            stats, draw = np.pad(stats, ((0, 0), (0, count))), np.append(draw, np.arange(count))
+            weights = np.append(weights, alpha + self.discount * classes.counts)
+        scalars = [
+            units.value(self.spread("intercept_mean")),
+            self.spread("intercept_variance") / units.scale**2,
+            self.spread("noise_variance") / units.scale**2,
+        ]
+        weights /= alpha[draw] + len(self.subjects)
+        return Choices(stats, weights, draw, np.stack(scalars)[:, draw])
 
     def _new_subject(self, time: Any, value: Any, covariates: Any, with_new: bool) -> Candidates:
         time = np.atleast_1d(checks.finite("time", time))
@@ -274,11 +214,11 @@ class GrowthFit(Fit):
                 f"time and value must have equal lengths, got {time.shape} and {value.shape}"
             )
         seen, units = ~np.isnan(value), self._units
-        classes, draw = self._classes(with_new)
-        fixed = self._fixed_part(covariates, len(time))[seen][:, draw]
+        choices = self._choices(with_new)
+        fixed = self._fixed_part(covariates, len(time))[seen][:, choices.draw]
         values = units.value(checks.finite("value", value[seen])[:, None] - fixed)
         knots = None if self.fixed_knots is None else units.time(self.fixed_knots)
-        return new_subject(self._family, classes, knots, units.time(time[seen]), values)
+        return new_subject(self._classes.family, choices, knots, units.time(time[seen]), values)
 
     def _design(self, covariates: Any, rows: int) -> np.ndarray:
         names = self.cohort.covariate_names
@@ -302,10 +242,8 @@ class GrowthFit(Fit):
         return design @ np.reshape(effects, (len(effects), len(self.label_draws)))
 
     def _subject(self) -> str:
-        kind, count = (
-            "random" if self.fixed_knots is None else "fixed",
-            self.samples["slopes"].shape[-1] - 1,
-        )
+        kind = "random" if self.fixed_knots is None else "fixed"
+        count = self.samples["slopes"].shape[-1] - 1
         size = f"{len(self.subjects):,} subjects with {len(self.cohort.time):,} visits"
         return f"{size}; {count} {kind} knot{'s' * (count != 1)}"
 
@@ -323,39 +261,11 @@ class GrowthFit(Fit):
         return remarks
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        data = {name: (axes, getattr(self.cohort, name)) for name, axes in _COHORT_ARRAYS.items()}
-        if not self.cohort.covariate_names:
-            del data["covariates"]
-        prior = {name: np.asarray(value).tolist() for name, value in vars(self.prior).items()}
-        model = {
-            "cohort": {
-                f.name: getattr(self.cohort, f.name)
-                for f in dataclasses.fields(Cohort)
-                if f.name not in _COHORT_ARRAYS
-            },
-            "prior": prior | {"slopes": base.to_json(self.prior.slopes)},
-            "time_range": self.time_range,
-            "fixed_knots": None if self.fixed_knots is None else self.fixed_knots.tolist(),
-        }
-        return data, model
+        return storage.stored(self.cohort, self.prior, self.time_range, self.fixed_knots)
 
     @classmethod
     def _restored(cls, data: dict[str, np.ndarray], model: dict[str, Any]) -> dict[str, Any]:
-        fields = {"covariates": np.zeros((len(data["time"]), 0))} | data | model["cohort"]
-        fields["covariate_names"] = tuple(fields["covariate_names"])
-        if data["subjects"].dtype.kind not in "iuf":
-            fields["subjects"] = np.array(data["subjects"].tolist(), str)
-        prior, knots = model["prior"], model["fixed_knots"]
-        prior |= {
-            "slopes": base.from_json(prior["slopes"]),
-            "effect_sd": np.array(prior["effect_sd"]),
-        }
-        return {
-            "cohort": Cohort(**fields),
-            "prior": GrowthPrior(**prior),
-            "time_range": tuple(model["time_range"]),
-            "fixed_knots": None if knots is None else np.array(knots),
-        }
+        return storage.restored(data, model)
 
 
 def _stack(bands: list[Band]) -> Band:

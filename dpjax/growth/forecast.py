@@ -15,14 +15,13 @@ _PIECE = 2_048
 _CANDIDATES = 2**16
 
 
-class Classes(NamedTuple):
+class Choices(NamedTuple):
     """The classes of many draws, along the last axis, in working units."""
 
     stats: np.ndarray
     weights: np.ndarray
-    intercept_mean: np.ndarray
-    intercept_variance: np.ndarray
-    noise_variance: np.ndarray
+    draw: np.ndarray
+    scalars: np.ndarray  #: μ, τ² and σ² in each class's draw
 
 
 class Candidates(NamedTuple):
@@ -54,7 +53,7 @@ def _condition(
 
 
 def new_subject(
-    family: Gaussian, classes: Classes, fixed_knots: Any, time: np.ndarray, values: np.ndarray
+    family: Gaussian, classes: Choices, fixed_knots: Any, time: np.ndarray, values: np.ndarray
 ) -> Candidates:
     """`values` is (visits, classes): what is left of the measurements after each draw's effects."""
     rng, count, size = np.random.default_rng(0), len(classes.weights), len(family.mean) - 1
@@ -66,7 +65,7 @@ def new_subject(
     else:
         knots = np.repeat(fixed_knots[:, None], len(index), 1)
     natural = host.draw(family, classes.stats, rng)[1]
-    scalars, padding = np.stack(classes[2:]), (0, round_up(len(time), 8) - len(time))
+    scalars, padding = classes.scalars, (0, round_up(len(time), 8) - len(time))
     visits = np.pad(time, padding), np.pad(np.ones(len(time)), padding)
     values, noise = np.pad(values, (padding, (0, 0))), rng.standard_normal((size + 2, len(index)))
     parts = []

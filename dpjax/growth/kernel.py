@@ -7,20 +7,23 @@ Classes are split and merged given the slopes.
 """
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.curves import curve, gaps
+from dpjax.core.curves import gaps
 from dpjax.core.device import each_lane, round_up
 from dpjax.core.fusion import one_kernel, stored
-from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_outer
+from dpjax.core.linalg import lead, log_product
 from dpjax.core.random import Stream
-from dpjax.families.gaussian import Gaussian
 from dpjax.growth import subjects
+from dpjax.growth.population import update_population
 from dpjax.growth.shift import shift_classes
+from dpjax.growth.state import GrowthModel, GrowthState, fixed_part
 from dpjax.samplers import assign, slots
 from dpjax.samplers.atoms import OFF, draw_components
 from dpjax.samplers.kernel import Info, Kernel
@@ -28,41 +31,6 @@ from dpjax.samplers.split_merge import split_merge
 from dpjax.samplers.state import Model, State, partition_draw, refresh_concentration
 
 _KNOT_STEPS = 2
-_SPREAD_STEPS = 3
-
-
-class GrowthModel(NamedTuple):
-    """Data and prior in working units. Visits are (width, columns) grids, zero if absent."""
-
-    time: Any
-    value: Any
-    present: Any
-    owners: Any
-    counts: Any  #: (n,)
-    covariates: Any  #: (q, width, columns), less their subject's mean; None if q = 0
-    design_means: Any  #: (1 + q, n): 1, and each subject's mean covariates
-    design_scatter: Any  #: packed: the covariates' scatter within subjects
-    prior_precision: Any  #: packed, of (μ, effects)
-    prior_shift: Any  #: the prior precision times the prior mean
-    intercept_scale: Any
-    noise_scale: Any
-    family: Gaussian
-    discount: Any
-    concentration_prior: Any
-
-
-class GrowthState(NamedTuple):
-    """A batch of chains, with lanes last."""
-
-    labels: Any
-    num_clusters: Any
-    concentration: Any
-    intercepts: Any  #: (n,)
-    slopes: Any  #: (J + 1, n)
-    knots: Any  #: (J, n), or (J, 1) where they are fixed
-    effects: Any  #: (1 + q,): μ, then the covariates' effects
-    intercept_variance: Any
-    noise_variance: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,33 +56,37 @@ class GrowthKernel(Kernel):
     ) -> tuple[GrowthState, Info]:
         stream, dtype = Stream(words[:, None], model.time.dtype), model.time.dtype
         mixture, partition = _as_mixture(model, state)
-        draw = {name: value[..., 0] for name, value in partition_draw(partition).items()}
-        draw |= {name: getattr(state, name) for name in state._fields[3:]}
-        draw |= {"slopes": state.slopes.T, "knots": state.knots.T, "effects": state.effects[1:]}
-        draw |= {"intercept_mean": state.effects[0]}
-        draw |= {f"effect_{j}": effect for j, effect in enumerate(draw.pop("effects"))}
-        if not self.random_knots:
-            del draw["knots"]
-
+        draw = self._record(partition, state)
         stats = assign.sum_statistics(mixture, partition.labels, self.capacity)
         partition = refresh_concentration(stream, mixture, partition)
         natural, atoms = draw_components(stream, mixture, partition, stats)
         state = self._update_subjects(
             stream, model, state, natural[..., 0].astype(dtype), atoms.top
         )
-        state = _update_population(stream, model, state)
+        state = update_population(stream, model, state)
         labels, count = _close_gaps(state.labels, self.capacity)
         alpha = partition.concentration[0]
-        return state._replace(labels=labels, num_clusters=count, concentration=alpha), Info(
-            draw, atoms.overflow[0]
-        )
+        state = state._replace(labels=labels, num_clusters=count, concentration=alpha)
+        return state, Info(draw, atoms.overflow[0])
+
+    def _record(self, partition: State, state: GrowthState) -> dict[str, Array]:
+        draw = {name: value[..., 0] for name, value in partition_draw(partition).items()}
+        draw |= {f"effect_{j}": effect for j, effect in enumerate(state.effects[1:])}
+        draw |= {"knots": state.knots.T} if self.random_knots else {}
+        return draw | {
+            "intercepts": state.intercepts,
+            "slopes": state.slopes.T,
+            "intercept_mean": state.effects[0],
+            "intercept_variance": state.intercept_variance,
+            "noise_variance": state.noise_variance,
+        }
 
     def _update_subjects(
         self, stream: Stream, model: GrowthModel, state: GrowthState, natural: Array, top: Array
     ) -> GrowthState:
         n, dtype = len(state.labels), natural.dtype
         heavy, mean = natural[:, 0] > OFF / 2, state.effects[0]
-        value = model.value - _fixed_part(model, state.effects) - mean * model.present
+        value = model.value - fixed_part(model, state.effects) - mean * model.present
         forms = subjects.prior_form(natural.T, state.intercept_variance)
         # The last entry holds a class's log weight. A subject's own class needs none.
         own = stored(forms[:, state.labels])
@@ -146,17 +118,13 @@ class GrowthKernel(Kernel):
         self, words: Array, model: GrowthModel, state: GrowthState
     ) -> tuple[GrowthState, Array]:
         n = len(state.labels)
-        block = min(round_up(n / 16, 32), assign.block_size(n, 64))
-        labels = split_merge(
-            Stream(words[:, None]), *_as_mixture(model, state), block=max(block, min(n, 2))
-        ).labels
-        tidy = one_kernel(
-            lambda labels: _close_gaps(jnp.minimum(labels, self.capacity - 1), self.capacity)
-        )
-        labels, count = tidy(labels[:, 0])
-        return state._replace(
-            labels=labels, num_clusters=count
-        ), state.num_clusters >= self.capacity
+        block = max(min(round_up(n / 16, 32), assign.block_size(n, 64)), min(n, 2))
+        move = split_merge(Stream(words[:, None]), *_as_mixture(model, state), block)
+        labels, count = one_kernel(
+            lambda labels: _close_gaps(jnp.minimum(labels[:, 0], self.capacity - 1), self.capacity)
+        )(move.labels)
+        overflow = state.num_clusters >= self.capacity
+        return state._replace(labels=labels, num_clusters=count), overflow
 
 
 def _each_lane(function: Any, stream: Stream, model: GrowthModel, state: GrowthState) -> Any:
@@ -166,29 +134,15 @@ def _each_lane(function: Any, stream: Stream, model: GrowthModel, state: GrowthS
 
 def _as_mixture(model: GrowthModel, state: GrowthState) -> tuple[Model, State]:
     """Given the slopes, the classes are a Gaussian mixture of them."""
-    mixture = Model(
-        state.slopes[..., None], model.family, model.discount, model.concentration_prior
-    )
-    return mixture, State(
-        state.labels[:, None], state.num_clusters[None], state.concentration[None]
-    )
+    x = state.slopes[..., None]
+    partition = State(state.labels[:, None], state.num_clusters[None], state.concentration[None])
+    return Model(x, model.family, model.discount, model.concentration_prior), partition
 
 
 def _close_gaps(labels: Array, capacity: int) -> tuple[Array, Array]:
-    labels, count, _ = assign.renumber(
-        labels[:, None], assign.count_labels(labels[:, None], capacity)
-    )
+    sizes = assign.count_labels(labels[:, None], capacity)
+    labels, count, _ = assign.renumber(labels[:, None], sizes)
     return labels[:, 0], count[0]
-
-
-def _fixed_part(model: GrowthModel, effects: Array) -> Any:
-    """The covariates' effect at each visit."""
-    if model.covariates is None:
-        return 0.0
-    between = subjects.by_column(
-        add_up(lead(effects[1:], model.design_means) * model.design_means[1:]), model.owners
-    )
-    return add_up(lead(effects[1:], model.covariates) * model.covariates) + between * model.present
 
 
 def _update_knots(
@@ -209,72 +163,7 @@ def _update_knots(
         form = stored(data_form(proposal))
         density = subjects.log_evidence(form + prior_form) + log_product(gaps(proposal))
         accept = stored((trip == 0) | (jnp.log(rng.uniform((n, 1))[:, 0]) < density - current))
-        return tuple(
-            jnp.where(accept, new, old)
-            for new, old in zip((proposal, form, density), carry, strict=True)
-        )  # type: ignore[return-value]
+        return jax.tree.map(partial(jnp.where, accept), (proposal, form, density), carry)
 
     start = (knots, jnp.zeros_like(prior_form), jnp.zeros_like(knots[0]))
     return lax.fori_loop(0, _KNOT_STEPS + 1, step, start)[:2]  # trip 0 only evaluates the start
-
-
-def _update_population(stream: Stream, model: GrowthModel, state: GrowthState) -> GrowthState:
-    n, noise, owners = len(state.labels), state.noise_variance, model.owners
-    knots = subjects.by_column(state.knots, owners) if state.knots.shape[1] == n else state.knots
-    residual = stored(
-        model.value - curve(model.time, 0.0, subjects.by_column(state.slopes, owners), knots)
-    )
-    means = stored(subjects.by_subject(add_up(list(residual))[None], owners)[0] / model.counts)
-
-    # μ and the effects, by generalised least squares.
-    weight = 1 / (state.intercept_variance + noise / model.counts)
-    precision = model.prior_precision + (packed_outer(model.design_means) * weight).sum(1)
-    shift = model.prior_shift + (model.design_means * (weight * means)).sum(1)
-    if model.covariates is not None:
-        precision += model.design_scatter / noise
-        shift += (
-            jnp.pad(add_up(list((model.covariates * residual).swapaxes(0, 1))).sum(1), (1, 0))
-            / noise
-        )
-    effects = Factor(precision).solve(shift, stream.normal((len(shift), 1))[:, 0])
-    offsets = stored(means - add_up(lead(effects, model.design_means) * model.design_means))
-
-    spread = _update_spread(
-        stream, state.intercept_variance, offsets, noise / model.counts, model.intercept_scale
-    )
-    shrunk = 1 / (1 / spread + model.counts / noise)
-    deviations = (
-        shrunk * offsets * model.counts / noise + jnp.sqrt(shrunk) * stream.normal((n, 1))[:, 0]
-    )
-    intercepts = stored(effects[0] + deviations)
-
-    # A half-Cauchy σ is inverse-gamma in σ², given an exponential auxiliary rate.
-    errors = (
-        residual
-        - _fixed_part(model, effects)
-        - subjects.by_column(intercepts, owners) * model.present
-    )
-    rate = -jnp.log(stream.uniform((1,))[0]) / (1 / noise + model.noise_scale**-2)
-    gamma = jnp.exp(stream.log_gamma((model.counts.sum()[None] + 1) / 2)[0])
-    noise = (rate + add_up(list(errors * errors)).sum() / 2) / gamma
-    return state._replace(
-        intercepts=intercepts, effects=effects, intercept_variance=spread, noise_variance=noise
-    )
-
-
-def _update_spread(
-    stream: Stream, variance: Array, offsets: Array, errors: Array, scale: Array
-) -> Array:
-    """Metropolis steps on log τ², for offsets ~ N(0, τ² + errors): steps from wide to narrow."""
-    stream, narrow = stream.split(), min(4 / len(offsets) ** 0.5, 2.0)
-
-    def step(trip: Array, old: Array) -> Array:
-        u = stream.fold(trip).uniform((2, 1))[:, 0]
-        move = (2 * u[0] - 1) * jnp.where(trip == 0, 3.0, narrow).astype(old.dtype)
-        new = old * jnp.exp(move)
-        before, after = old + errors, new + errors
-        likelihood = (offsets**2 * (1 / before - 1 / after) - jnp.log(after / before)).sum() / 2
-        prior = move / 2 + jnp.log((scale**2 + old) / (scale**2 + new))
-        return jnp.where(jnp.log(u[1]) < likelihood + prior, new, old)
-
-    return lax.fori_loop(0, _SPREAD_STEPS, step, variance)

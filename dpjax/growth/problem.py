@@ -8,9 +8,12 @@ from dpjax.core import device
 from dpjax.core.linalg import pack
 from dpjax.growth.cohort import Cohort, lay_out
 from dpjax.growth.fit import GrowthFit
-from dpjax.growth.kernel import GrowthKernel, GrowthModel, GrowthState
-from dpjax.growth.prior import GrowthPrior, RoughFit, Units, complete_prior
-from dpjax.results.run import Length, Problem
+from dpjax.growth.kernel import GrowthKernel
+from dpjax.growth.prior import GrowthPrior, complete_prior
+from dpjax.growth.rough import RoughFit
+from dpjax.growth.state import GrowthModel, GrowthState
+from dpjax.growth.units import Units
+from dpjax.results.problem import Length, Problem
 from dpjax.samplers import atoms, driver
 from dpjax.samplers.kernel import Kernel
 from dpjax.samplers.starts import scattered_labels

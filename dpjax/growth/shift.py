@@ -35,9 +35,8 @@ def shift_classes(
         likelihood(last, i) + add_up(likelihood(i, j) * slopes[j - 1] for j in slope) for i in slope
     ]
     rows = stored(jnp.stack([likelihood(i, j) for i, j in pairs] + gradients)).T
-    sums = add_rows(jnp.zeros((1, capacity, rows.shape[1]), rows.dtype), labels[:, None], rows, 0)[
-        0
-    ].T
+    zeros = jnp.zeros((1, capacity, rows.shape[1]), rows.dtype)
+    sums = add_rows(zeros, labels[:, None], rows, 0)[0].T
     precision = [sums[entry] + prior(i, j) for entry, (i, j) in enumerate(pairs)]
     centre = family.mean.astype(forms.dtype)
     pull = [

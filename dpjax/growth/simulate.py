@@ -39,10 +39,8 @@ def simulate_growth(
     """
     from scipy.stats import invwishart
 
-    rng, n = (
-        generator(key_words(key), "growth"),
-        checks.count("num_subjects", num_subjects, 1, 10**6),
-    )
+    rng = generator(key_words(key), "growth")
+    n = checks.count("num_subjects", num_subjects, 1, 10**6)
     means = np.atleast_2d(checks.finite("mean_slopes", mean_slopes))
     groups, size = means.shape
     shares = checks.per_column(

@@ -12,7 +12,8 @@ from dpjax.families.diagonal import DiagonalGaussian
 from dpjax.families.gaussian import Gaussian
 from dpjax.mixture.fit import MixtureFit
 from dpjax.mixture.problem import CollapsedProblem, Mixture, SliceProblem, VariationalProblem
-from dpjax.results.run import Length, Problem, Run
+from dpjax.results.problem import Length, Problem
+from dpjax.results.run import Run
 from dpjax.samplers import atoms
 
 METHODS = ("auto", "collapsed", "slice", "nuts", "svi", "variational")
@@ -80,11 +81,8 @@ def mixture_problem(
     """Check the arguments, fill in the prior and pick the method."""
     checks.choice("method", method, METHODS)
     discount = checks.discount(discount)
-    largest = (
-        1.0
-        if hasattr(concentrations, "log_prob")
-        else checks.grid("concentration", concentrations).max()
-    )
+    learned = hasattr(concentrations, "log_prob")
+    largest = 1.0 if learned else checks.grid("concentration", concentrations).max()
     cells, columns = checks.as_table(data)
     checks.count("the number of rows", len(cells), 1, MOST_ROWS)
     checks.count("the number of columns", cells.shape[1], 1, MOST_COLUMNS)
@@ -106,10 +104,14 @@ def mixture_problem(
             raise TypeError(f"unexpected argument {name!r} for method {method!r}")
         if name != "optimizer" and value is not None:
             options[name] = checks.count(name, value)
-    if method in ("nuts", "svi"):
-        from dpjax.mixture.gradient import NutsProblem, SviProblem  # NumPyro is slow to import
+    if method == "nuts":
+        from dpjax.mixture.nuts import NutsProblem  # NumPyro is slow to import
 
-        return (NutsProblem if method == "nuts" else SviProblem)(mixture, **options)
+        return NutsProblem(mixture, **options)
+    if method == "svi":
+        from dpjax.mixture.svi import SviProblem
+
+        return SviProblem(mixture, **options)
     if method == "variational":
         return VariationalProblem(mixture, **options)
     return CollapsedProblem(mixture) if method == "collapsed" else SliceProblem(mixture)

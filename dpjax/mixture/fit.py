@@ -15,6 +15,7 @@ from dpjax.families import base, host
 from dpjax.families.regression import LinearRegression
 from dpjax.mixture import predictive
 from dpjax.results.fit import Fit
+from dpjax.results.groups import pool_by_group
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -55,7 +56,7 @@ class MixtureFit(Fit):
 
     def predict_proba(self, new: Any, *, loss: str | None = None) -> np.ndarray:
         """(rows, groups) probabilities, given that each new row belongs to one of the groups."""
-        groups, count = self._matches(self._num_draws, loss), self.partition(loss=loss).max() + 1
+        groups, count = self._matches(loss), self.partition(loss=loss).max() + 1
         x = self._standardized(new)
         return predictive.group_probabilities(self._units.family, self._clusters, groups, count, x)
 
@@ -101,16 +102,13 @@ class MixtureFit(Fit):
         switching does not matter. Draws in which there is no such cluster are left out.
         """
         clusters, units, estimate = self._clusters, self._units, self.partition(loss=loss)
-        cell = (
-            self._matches(self._num_draws, loss).astype(np.int64) * self._num_draws + clusters.draw
+        pooled, group, _ = pool_by_group(
+            clusters.stats[:, :-1],
+            clusters.draw,
+            self._matches(loss),
+            estimate.max() + 1,
+            lambda: host.cluster_statistics(units.family, units.x.T, estimate[None])[:, None],
         )
-        present, index = np.unique(cell, return_inverse=True)
-        pooled = np.stack([np.bincount(index, line[:-1]) for line in clusters.stats])
-        group = present // self._num_draws
-        if len(absent := np.setdiff1d(estimate, group)):  # these fall back on their own members
-            own = host.cluster_statistics(units.family, units.x.T, estimate[None])
-            pooled = np.hstack([pooled, np.repeat(own[:, absent], self._num_draws, 1)])
-            group = np.append(group, np.repeat(absent, self._num_draws))
         drawn = host.draw(units.family, pooled, np.random.default_rng(0))[0]
         described = {"size": pooled[0], **self.family.describe(drawn, units)}
         return [
@@ -147,7 +145,7 @@ class MixtureFit(Fit):
 
     @property
     def _num_draws(self) -> int:
-        """How many draws predictions average over. With many rows, draws hardly differ."""
+        """With many rows, draws hardly differ."""
         return min(len(self.label_draws), int(np.clip(2e6 / len(self.data), 32, 1_000)))
 
     @functools.cached_property
@@ -181,9 +179,8 @@ class MixtureFit(Fit):
             f"{self.columns[j] if self.columns else j} (to {steps[j]:g})"
             for j in np.flatnonzero(steps)
         ]
-        return [f"Rounded columns were spread over their steps: {', '.join(rounded)}."] * bool(
-            rounded
-        )
+        remark = f"Rounded columns were spread over their steps: {', '.join(rounded)}."
+        return [remark] if rounded else []
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         model = {"columns": self.columns, "family": base.to_json(self.family)}

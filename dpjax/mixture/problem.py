@@ -11,7 +11,7 @@ from dpjax.families import host
 from dpjax.families.base import Family
 from dpjax.mixture.fit import MixtureFit
 from dpjax.process.laws import expected_num_clusters
-from dpjax.results.run import Length, Problem
+from dpjax.results.problem import Length, Problem
 from dpjax.samplers import atoms, driver, search
 from dpjax.samplers.collapsed import Collapsed
 from dpjax.samplers.given import MeanField
@@ -83,6 +83,10 @@ class MixtureProblem(Problem):
         family, discount = device.cast((self.family, float(self.discount)), family_type)
         return Model(self.x[..., None].astype(data_type, copy=False), family, discount, prior)
 
+    def _model_in_one_type(self, prior: Any) -> Model:
+        dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
+        return self._model(prior, dtype, dtype)
+
 
 class CollapsedProblem(MixtureProblem):
     """Collapsed Gibbs, vectorised across chains."""
@@ -108,8 +112,7 @@ class CollapsedProblem(MixtureProblem):
         return Collapsed(capacity)
 
     def model(self, concentration_prior: Any) -> Model:
-        dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
-        return self._model(concentration_prior, dtype, dtype)
+        return self._model_in_one_type(concentration_prior)
 
     def start(
         self,
@@ -217,9 +220,7 @@ class VariationalProblem(SearchedProblem):
         q = search.optimum(self.bound, rngs[0], concentrations[0], self.batch_size)
         count = q.stats.shape[1]
         natural = np.zeros((device.round_up(count, kernel.capacity), self.mixture.width, 1))
-        natural[:count, :, 0], natural[count:, 0] = (
-            self.bound.natural(q.stats, concentrations[0]).T,
-            atoms.OFF,
-        )
+        natural[:count, :, 0] = self.bound.natural(q.stats, concentrations[0]).T
+        natural[count:, 0] = atoms.OFF
         labels, kept = np.zeros((self.n, 1), np.int32), (natural, np.array([q.bound]))
         return self.kernel(len(natural)), State(labels, np.ones(1, np.int32), concentrations, kept)

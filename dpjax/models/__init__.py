@@ -1,8 +1,9 @@
 """Dirichlet processes inside NumPyro models: distributions, models and kernels."""
 
 from dpjax.mixture.truncated import stick_breaking_prior
+from dpjax.models.gibbs import collapsed_mixture, mixture_gibbs
 from dpjax.models.growth import growth_model
-from dpjax.models.kernels import MixtureKernel, collapsed_mixture, mixture_gibbs
+from dpjax.models.kernels import MixtureKernel
 from dpjax.models.mixtures import (
     beta_mixture,
     dp_mixture,

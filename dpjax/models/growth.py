@@ -31,11 +31,9 @@ def growth_model(
     """
     ids, index, counts = np.unique(subject, return_inverse=True, return_counts=True)
     present = np.arange(counts.max()) < counts[:, None]
-    times, values, order = (
-        np.zeros(present.shape),
-        np.zeros(present.shape),
-        np.argsort(index, kind="stable"),
-    )
+    times = np.zeros(present.shape)
+    values = np.zeros(present.shape)
+    order = np.argsort(index, kind="stable")
     times[present], values[present] = np.asarray(time)[order], np.asarray(value)[order]
     n, num_knots = len(ids), len(prior.slopes.mean) - 1
 

@@ -64,10 +64,8 @@ def dp_mixture(
 def sample_gaussians(name: str, family: Gaussian, count: int) -> tuple[Array, Array]:
     """Means (count, d) and Cholesky factors (count, d, d) from a normal-inverse-Wishart base."""
     d = len(family.mean)
-    whitener = sample_parameters(name, family, jnp.zeros(((d + 1) * (d + 2) // 2, count)))[
-        "whitener"
-    ]
-    whitener = jnp.moveaxis(whitener, -1, 0)
+    no_data = jnp.zeros(((d + 1) * (d + 2) // 2, count))
+    whitener = jnp.moveaxis(sample_parameters(name, family, no_data)["whitener"], -1, 0)
     identity = jnp.broadcast_to(jnp.eye(d), (count, d, d))
     root = jax.scipy.linalg.solve_triangular(whitener[..., 1:], identity, lower=True)
     return numpyro.deterministic(f"{name}_mean", -(root * whitener[:, None, :, 0]).sum(-1)), root

@@ -11,11 +11,16 @@ from dpjax.partitions.losses import named, sums_by_draw
 _MOST_MATRIX_ROWS = 20_000
 
 
+def matches(labels: Any, partition: Any) -> np.ndarray:
+    """For each cluster of each draw in turn, the cluster of `partition` that holds most of it."""
+    draws, units = LabelDraws.beside(labels, partition)
+    return draws.matches(units)
+
+
 def membership(labels: Any, partition: Any) -> np.ndarray:
     """(n, clusters): how often a point's cluster consists mostly of each cluster of `partition`."""
     draws, units = LabelDraws.beside(labels, partition)
-    matches = draws.matches(units)
-    votes = indicator(matches, np.ones(len(matches), np.float32), units.max() + 1)
+    votes = indicator(draws.matches(units), np.ones(len(draws.sizes), np.float32), units.max() + 1)
     return ((draws.incidence @ votes).toarray() / np.float32(draws.num_draws))[draws.unit]
 
 

@@ -3,7 +3,8 @@
 from dpjax.plots.growth import subject, trajectories
 from dpjax.plots.mixture import clusters, density
 from dpjax.plots.partitions import coclustering, num_clusters, trace
-from dpjax.plots.sweeps import clusters_by_concentration, evidence, partition_path, urn_values
+from dpjax.plots.sweeps import clusters_by_concentration, evidence, partition_path
+from dpjax.plots.urns import urn_values
 
 __all__ = [
     "clusters",

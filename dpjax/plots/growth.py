@@ -28,14 +28,10 @@ def trajectories(
     )
     times = np.linspace(*fit.time_range, 60)
     curves = fit.group_curves(times)
-    for g in (
-        [g for g in range(min(len(sizes), 10)) if sizes[g] > 2 or not g]
-        if group is None
-        else [group]
-    ):
-        style.draw_band(
-            ax, times, [part[g] for part in curves], style.colour(g), f"group {g} ({sizes[g]})"
-        )
+    shown = [g for g in range(min(len(sizes), 10)) if sizes[g] > 2 or not g]
+    for g in shown if group is None else [group]:
+        band = [part[g] for part in curves]
+        style.draw_band(ax, times, band, style.colour(g), f"group {g} ({sizes[g]})")
     ax.legend(frameon=False, fontsize="small", ncols=2)
     return ax
 

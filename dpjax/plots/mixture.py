@@ -25,10 +25,8 @@ def density(
     one, values = fit.marginal(j), fit.data[:, j]
     low, high = np.quantile(values, [0.001, 0.999], method="inverted_cdf")
     margin = 0.1 * (high - low) or 3.0
-    grid, bins = (
-        np.linspace(low - margin, high + margin, 256),
-        np.linspace(low - margin, high + margin, 49),
-    )
+    grid = np.linspace(low - margin, high + margin, 256)
+    bins = np.linspace(low - margin, high + margin, 49)
     if isinstance(fit.family, Poisson):
         grid = np.unique(np.round(grid).clip(0))
         bins = np.append(grid, grid[-1] + 1) - 0.5
@@ -56,13 +54,7 @@ def clusters(
     pair, rows = [_position(fit, column) for column in columns], style.some(len(fit.data), 5_000)
     ax = style.axes(ax, *(_name(fit, j) for j in pair))
     x, y = fit.data[rows][:, pair].T
-    ax.scatter(
-        x,
-        y,
-        c=style.colour(fit.partition(loss=loss)[rows]),
-        s=9,
-        linewidths=0,
-    )
+    ax.scatter(x, y, c=style.colour(fit.partition(loss=loss)[rows]), s=9, linewidths=0)
     angle = np.linspace(0, 2 * np.pi, 100)
     circle = np.sqrt(-2 * np.log(0.05)) * np.stack([np.cos(angle), np.sin(angle)])
     for group, draws in enumerate(fit.group_draws(loss=loss)):

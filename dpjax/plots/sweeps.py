@@ -1,6 +1,4 @@
-"""Plots along a grid of concentrations, and of urns."""
-
-from typing import Any
+"""Plots along a grid of concentrations."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -56,23 +54,6 @@ def partition_path(sweep: Sweep, ax: Axes | None = None, *, most: int = 2_000) -
     )
     ticks = range(0, len(grid), -(-len(grid) // 8))
     ax.set_xticks(ticks, [f"{grid[i]:.3g}" for i in ticks])
-    return ax
-
-
-def urn_values(
-    values: Any, ax: Axes | None = None, *, limits: tuple[float, float] | None = None
-) -> Axes:
-    """A histogram of one urn's draws, with a smooth (kernel) density."""
-    values = np.asarray(values, float)
-    margin = 0.1 * np.ptp(values) or 1.0
-    limits = limits or (values.min() - margin, values.max() + margin)
-    ax = style.axes(ax, "value", "density")
-    ax.stairs(*np.histogram(values, 60, limits, density=True), fill=True, color=style.FAINT)
-    atoms, counts = np.unique(values[style.some(len(values), 20_000)], return_counts=True)
-    # Silverman's rule, counting distinct values, since copies add no detail.
-    width, grid = 0.9 * (values.std() or 0.1) * len(atoms) ** -0.2, np.linspace(*limits, 200)
-    kernels = np.exp(-(((grid[:, None] - atoms) / width) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
-    ax.plot(grid, kernels @ counts / counts.sum(), color=style.INK)
     return ax
 
 

@@ -42,10 +42,8 @@ class _Process(Distribution):
     def _stick_shapes(self, count: int) -> tuple[Array, Array, Array]:
         """The first `count` sticks are Beta(a, b): a, b and log B(a, b)."""
         sigma = self.discount[..., None]
-        a, b = (
-            1 - sigma,
-            self.concentration[..., None] + sigma * jnp.arange(1, count + 1, dtype=sigma.dtype),
-        )
+        a = 1 - sigma
+        b = self.concentration[..., None] + sigma * jnp.arange(1, count + 1, dtype=sigma.dtype)
         return a, b, log_gamma(a) - log_rising(b, a)
 
 

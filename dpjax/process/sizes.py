@@ -35,10 +35,8 @@ def cluster_sizes(
     depends on the draws, so this runs on the host and not under `jit`.
     """
     rng, sigma = generator(key_words(key), "sizes"), checks.discount(discount)
-    alpha, n = (
-        checks.positive("concentration", concentration),
-        checks.count("num_draws", num_draws, 0, 2**53),
-    )
+    alpha = checks.positive("concentration", concentration)
+    n = checks.count("num_draws", num_draws, 0, 2**53)
     if num_urns is not None:
         alpha = np.repeat(
             alpha[..., None], checks.count("num_urns", num_urns, 1, _MOST_ENTRIES), -1

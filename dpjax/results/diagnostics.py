@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
+from numpy.fft import irfft, rfft
 from scipy.special import ndtri
 
 RHAT_LIMIT = 1.05
@@ -74,7 +74,7 @@ def _ess(draws: np.ndarray) -> float:
     length, (within, pooled) = draws.shape[1], _variances(draws)
     if not pooled > 0:
         return float(draws.size)
-    size = next_fast_len(2 * length, real=True)
+    size = 1 << (2 * length - 1).bit_length()
     power = np.square(np.abs(rfft(draws - draws.mean(1, keepdims=True), size))).mean(0)
     rho = 1 - (within - irfft(power, size)[:length] / length) / pooled
     rho[0] = 1

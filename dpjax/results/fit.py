@@ -4,55 +4,26 @@ import abc
 import dataclasses
 import functools
 import os
-import textwrap
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
 from dpjax.core import checks
 from dpjax.partitions import uncertainty
-from dpjax.partitions.draws import LabelDraws
 from dpjax.partitions.estimate import estimate_partition
 from dpjax.results import diagnostics, files
+from dpjax.results.summary import Summary
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
     from xarray import DataTree
+
+T = TypeVar("T")
 
 APPROXIMATE_METHODS = ("variational", "svi")
 _SUMMARY_DRAWS = 1_000
 _SUMMARY_ENTRIES = 2**25
 _NOT_DIAGNOSED = ("diverging", "bound", "truncation")
-
-
-@dataclasses.dataclass(frozen=True)
-class Summary:
-    """A fit in brief. Print it, or take its parts."""
-
-    heading: str
-    group_sizes: np.ndarray  #: of the point estimate, largest first
-    table: "DataFrame"  #: mean, sd, interval, Monte Carlo error, ESS and R-hat of each scalar
-    notes: tuple[str, ...]
-
-    @property
-    def num_groups(self) -> int:
-        return len(self.group_sizes)
-
-    @property
-    def headline(self) -> str:
-        """The point estimate's groups, with K beside them."""
-        sizes = ", ".join(f"{size:,}" for size in self.group_sizes[:12])
-        k = self.table.loc["num_clusters"]
-        return (
-            f"{self.num_groups} group{'s' * (self.num_groups != 1)} in the point estimate, of "
-            f"size {sizes}{', ...' * (self.num_groups > 12)}. The number of occupied clusters K, "
-            f"which also counts tiny and passing ones, has mean {k['mean']:.2f}."
-        )
-
-    def __repr__(self) -> str:
-        words = [textwrap.fill(text, 100) for text in (self.headline, self.heading, *self.notes)]
-        table = self.table.to_string(float_format="{:.5g}".format, na_rep="-")
-        return "\n".join([*words[:2], "", table, "", *words[2:]]).rstrip()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -85,14 +56,13 @@ class Fit(abc.ABC):
 
     def partition(self, *, loss: str | None = None) -> np.ndarray:
         """The point estimate under "vi", "binder" or "pear". Group 0 is the largest."""
-        loss = self.default_loss if loss is None else loss
-        if loss not in self._partitions:
-            self._partitions[loss] = estimate_partition(self.label_draws, loss=loss)
-        return self._partitions[loss].copy()
+        labels, loss = self.label_draws, self.default_loss if loss is None else loss
+        return self._once(lambda: estimate_partition(labels, loss=loss), "partition", loss).copy()
 
     def certainty(self, *, loss: str | None = None) -> np.ndarray:
         """The posterior probability that each row belongs to its group in `partition`."""
-        return uncertainty.certainty(self.label_draws, self.partition(loss=loss))
+        labels, estimate = self.label_draws, self.partition(loss=loss)
+        return self._once(lambda: uncertainty.certainty(labels, estimate), "certainty", loss).copy()
 
     def credible_ball(self, *, level: float = 0.95, loss: str = "vi") -> uncertainty.CredibleBall:
         """The partitions that bound the credible ball around the point estimate."""
@@ -141,14 +111,8 @@ class Fit(abc.ABC):
             rhat, ess = self.convergence[name]
             error = np.nan if self.approximate else diagnostics.mcse(values)
             values = values.astype(np.float64)
-            rows[name] = (
-                values.mean(),
-                values.std(),
-                *np.quantile(values, tails),
-                error,
-                ess,
-                rhat,
-            )
+            lower, upper = np.quantile(values, tails)
+            rows[name] = values.mean(), values.std(), lower, upper, error, ess, rhat
         columns = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "r_hat"]
         table = pandas.DataFrame.from_dict(rows, orient="index", columns=columns)
         notes = [*self.problems(), *self._remarks()]
@@ -166,17 +130,10 @@ class Fit(abc.ABC):
             group = "sample_stats" if name in _NOT_DIAGNOSED else "posterior"
             axes = ("chain", "draw", *self.axes.get(name, ()))
             groups["latent" if values.ndim > 2 else group][name] = (axes, values)
-        tree = {
-            name: xarray.Dataset(
-                variables,
-                {
-                    "chain": range(chains),
-                    "draw": range(0, draws, self.stride if name == "latent" else 1),
-                },
-            )
-            for name, variables in groups.items()
-            if variables
-        }
+        tree = {}
+        for name in filter(groups.get, groups):
+            kept = range(0, draws, self.stride if name == "latent" else 1)
+            tree[name] = xarray.Dataset(groups[name], {"chain": range(chains), "draw": kept})
         data, model = self._stored()
         shared = {
             name: getattr(self, name) for name in ("stride", "method", "discount", "provenance")
@@ -189,15 +146,12 @@ class Fit(abc.ABC):
     def from_datatree(cls, tree: "DataTree") -> Self:
         """The inverse of `to_datatree`."""
         details = files.details(tree)
-        groups = [
-            tree[name].dataset for name in ("posterior", "latent", "sample_stats") if name in tree
-        ]
         found = {
-            name: values.values for group in groups for name, values in group.data_vars.items()
+            str(name): values.values
+            for group in tree.children.values()
+            for name, values in group.data_vars.items()
         }
-        data = {
-            str(name): values.values for name, values in tree["observed_data"].data_vars.items()
-        }
+        data = {str(name): found[str(name)] for name in tree["observed_data"].data_vars}
         samples = {name: found[name] for name in details["order"]}
         return cls(samples=samples, **details["fit"], **cls._restored(data, details["model"]))
 
@@ -207,6 +161,11 @@ class Fit(abc.ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._heading()}>"
+
+    @property
+    @abc.abstractmethod
+    def _num_draws(self) -> int:
+        """How many of the label draws predictions and groups average over."""
 
     @abc.abstractmethod
     def _subject(self) -> str:
@@ -235,13 +194,20 @@ class Fit(abc.ABC):
             scalars["log_joint"] = scalars["log_joint"].round(1)
         return scalars
 
-    def _matches(self, most: int, loss: str | None) -> np.ndarray:
-        """The group that each cluster stands for, in the first `most` label draws in turn."""
-        draws, units = LabelDraws.beside(self.label_draws[:most], self.partition(loss=loss))
-        return draws.matches(units)
+    def _matches(self, loss: str | None) -> np.ndarray:
+        """The group that each cluster stands for, in the first `_num_draws` label draws in turn."""
+        labels, estimate = self.label_draws[: self._num_draws], self.partition(loss=loss)
+        return self._once(lambda: uncertainty.matches(labels, estimate), "matches", loss)
+
+    def _once(self, compute: Callable[[], T], name: str, loss: str | None) -> T:
+        """`compute()`, kept from the first time that `name` was asked for under `loss`."""
+        key = name, self.default_loss if loss is None else loss
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return cast(T, self._kept[key])
 
     @functools.cached_property
-    def _partitions(self) -> dict[str, np.ndarray]:
+    def _kept(self) -> dict[tuple[str, str], Any]:
         return {}
 
     @functools.cached_property

@@ -9,7 +9,8 @@ from dpjax.core import checks
 from dpjax.core.random import key_words
 from dpjax.growth.api import growth_problem
 from dpjax.mixture.api import mixture_problem
-from dpjax.results.run import Length, Run
+from dpjax.results.problem import Length
+from dpjax.results.run import Run
 from dpjax.sweep.result import Sweep
 
 
@@ -21,11 +22,9 @@ def sweep_mixture(
     All values and chains share one compilation. A value's chains do not depend on which other
     values are swept, so they equal those of `fit_mixture` with the same key and method.
     """
-    seed, grid, length = (
-        key_words(key),
-        checks.grid("concentration", concentrations),
-        _length(options),
-    )
+    seed = key_words(key)
+    grid = checks.grid("concentration", concentrations)
+    length = _length(options)
     run = Run(mixture_problem(data, grid, **options), seed, grid, length)
     fits = run.execute(progress)
     run.warn(fits)
@@ -43,11 +42,9 @@ def sweep_growth(
     **options: Any,
 ) -> Sweep:
     """Fit the growth model at each concentration. Options are those of `fit_growth`."""
-    seed, grid, length = (
-        key_words(key),
-        checks.grid("concentration", concentrations),
-        _length(options),
-    )
+    seed = key_words(key)
+    grid = checks.grid("concentration", concentrations)
+    length = _length(options)
     run = Run(growth_problem(subject, time, value, **options), seed, grid, length)
     fits = run.execute(progress)
     run.warn(fits)

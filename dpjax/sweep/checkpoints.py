@@ -70,11 +70,9 @@ class Checkpoints:
         np.savez(buffer, **arrays)
         self.folder.mkdir(parents=True, exist_ok=True)
         files.write_bytes(self._path(), buffer.getvalue())
-        self._next, self._saved_chunks, self._saved_at = (
-            self._next + 1,
-            list(batch.chunks),
-            time.monotonic(),
-        )
+        self._next = self._next + 1
+        self._saved_chunks = list(batch.chunks)
+        self._saved_at = time.monotonic()
 
     def _path(self) -> Path:
         return self.folder / f"{self.prefix}-{self._next:06}.npz"
@@ -86,8 +84,7 @@ class Checkpoints:
             kernel, state = self._start(larger)
             if larger is not None:
                 return kernel, state
-            return dataclasses.replace(kernel, capacity=capacity), jax.tree.unflatten(
-                jax.tree.structure(state), leaves
-            )
+            saved = jax.tree.unflatten(jax.tree.structure(state), leaves)
+            return dataclasses.replace(kernel, capacity=capacity), saved
 
         return start

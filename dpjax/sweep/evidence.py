@@ -5,6 +5,7 @@ prior. So p(K | α, data) ∝ g(K) w(α, K) with one unknown g, which all the dr
 p(data | α) ∝ Σ g(K) w(α, K). Errors are from a jackknife over chains.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -49,22 +50,18 @@ class Pool:
         _, chains, draws = num_clusters.shape
         stretches = min(-(-_FEWEST_BLOCKS // chains), draws)
         self.num_blocks = min(chains * stretches, _MOST_BLOCKS)
-        block = (
-            np.arange(chains)[:, None] * stretches + np.arange(draws) * stretches // draws
-        ) % self.num_blocks
+        stretch = np.arange(draws) * stretches // draws
+        block = (np.arange(chains)[:, None] * stretches + stretch) % self.num_blocks
         seen = np.bincount(num_clusters.ravel()) > 0
         self.support = np.flatnonzero(seen)
         self._cell = block * len(self.support) + (np.cumsum(seen) - 1)[num_clusters]
         self.counts = self._sums(None)
-        self._log_g: np.ndarray | None = None
 
     def gaps(self) -> list[Gap]:
         """The neighbours that overlap too little."""
         order = np.argsort(self.concentrations)
-        shares, values = (
-            self.counts.sum(1)[order] / self.counts[0].sum(),
-            self.concentrations[order],
-        )
+        shares = self.counts.sum(1)[order] / self.counts[0].sum()
+        values = self.concentrations[order]
         overlaps = np.minimum(shares[1:], shares[:-1]).sum(1)
         return [
             Gap(*gap)
@@ -74,13 +71,6 @@ class Pool:
 
     def log_terms(self, grid: np.ndarray) -> np.ndarray:
         """log g(K) w(α, K), (1 + blocks, grid, K): from all draws, then less each block."""
-        if self._log_g is None:
-            swept = self._log_weights(self.concentrations)
-            counts = _leave_out(self.counts.swapaxes(0, 1))
-            whole, free = _solve(
-                counts[0], swept, _chained_guess(counts[0], swept, self.concentrations)
-            )
-            self._log_g = np.stack([whole, *(_solve(own, swept, free)[0] for own in counts[1:])])
         return self._log_g[:, None] + self._log_weights(grid)
 
     def log_evidence(self, grid: np.ndarray) -> np.ndarray:
@@ -102,6 +92,17 @@ class Pool:
         """The value and the jackknife error, from (1 + blocks, ...) replicates."""
         return Estimate(replicates[0], np.sqrt((self.num_blocks - 1) * replicates[1:].var(0)))
 
+    @functools.cached_property
+    def _log_g(self) -> np.ndarray:
+        swept, counts = (
+            self._log_weights(self.concentrations),
+            _leave_out(self.counts.swapaxes(0, 1)),
+        )
+        whole, free = _solve(
+            counts[0], swept, _chained_guess(counts[0], swept, self.concentrations)
+        )
+        return np.stack([whole, *(_solve(own, swept, free)[0] for own in counts[1:])])
+
     def _sums(self, values: np.ndarray | None) -> np.ndarray:
         size = self.num_blocks * len(self.support)
         rows = [
@@ -111,9 +112,8 @@ class Pool:
         return np.reshape(rows, (len(rows), self.num_blocks, -1)).astype(float)
 
     def _log_weights(self, grid: np.ndarray) -> np.ndarray:
-        return log_concentration_weights(grid, self.n, self.support[-1], self.discount)[
-            ..., self.support - 1
-        ]
+        every = log_concentration_weights(grid, self.n, self.support[-1], self.discount)
+        return every[..., self.support - 1]
 
 
 def _leave_out(blocks: np.ndarray) -> np.ndarray:

@@ -197,10 +197,8 @@ class Sweep:
         for gap in self.gaps():
             _warn(gap)
         outside = grid[(grid < self.concentrations.min()) | (grid > self.concentrations.max())]
-        if (
-            len(outside)
-            and (draws := self._pool.effective_draws(outside)).min() < _FEWEST_EFFECTIVE_DRAWS
-        ):
+        draws = self._pool.effective_draws(outside)
+        if (draws < _FEWEST_EFFECTIVE_DRAWS).any():
             _warn(
                 f"Concentration {outside[draws.argmin()]:.3g} is too far outside the sweep; add it."
             )

@@ -1,0 +1,80 @@
+"""One part's chains, their checkpoints, and how processes agree that it is finished."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpjax.app import folder as folders
+from dpjax.app.plan import Part
+from dpjax.results import files
+from dpjax.results.run import Run
+from dpjax.sweep.checkpoints import Checkpoints
+from dpjax.sweep.result import Sweep
+
+POLL_SECONDS = 0.1
+
+
+class Resumable:
+    """A part's run, with its checkpoints."""
+
+    def __init__(self, part: Part, run: Run, out: Path) -> None:
+        self.part, self.run, self.result_path = part, run, out / f"{part.name}.nc"
+        self.folder = out / folders.CHECKPOINTS / part.name
+        self.checkpoints = [
+            Checkpoints(batch, self.folder, f"{i:05}") for i, batch in enumerate(run.batches)
+        ]
+
+    def follow_length(self) -> None:
+        """Take over the number of draws that process 0 last asked for."""
+        with contextlib.suppress(FileNotFoundError):
+            self.run.set_length(json.loads((self.folder / "length.json").read_text()))
+
+    def saved_fits(self) -> list[Any]:
+        """The fits of the draws that the checkpoints hold."""
+        self.follow_length()
+        for checkpoints in self.checkpoints:
+            checkpoints.load()
+        return self.run.fits()
+
+    def result(self, fits: list[Any]) -> Any:
+        """A fit, or a sweep of several."""
+        return (
+            fits[0]
+            if len(self.run.grid) == 1
+            else Sweep(np.array(self.run.grid[: len(fits)]), tuple(fits))
+        )
+
+    def conclude(self, record: dict[str, Any]) -> Any:
+        """Wait for every batch; then write and return the result, or ask for more draws."""
+        for checkpoints in self.checkpoints:
+            checkpoints.load()
+            while checkpoints.batch.num_done < self.run.schedule.num_sweeps:
+                time.sleep(POLL_SECONDS)
+                checkpoints.load()
+        fits = self.run.fits()
+        if self.run.extend(fits):
+            files.write_bytes(
+                self.folder / "length.json", str(self.run.schedule.num_samples).encode()
+            )
+            return None
+        result = self.result(fits)
+        write_result(result.to_datatree(), self.result_path, record)
+        return result
+
+    def await_verdict(self) -> bool:
+        """Whether process 0 finished the part, as against asking for more draws."""
+        asked = self.run.schedule
+        while not self.result_path.exists() and self.run.schedule == asked:
+            time.sleep(POLL_SECONDS)
+            self.follow_length()
+        return self.result_path.exists()
+
+
+def write_result(tree: Any, path: Path, record: dict[str, Any]) -> None:
+    """Save a part's tree, with the record of its run."""
+    tree.attrs["run"] = json.dumps(record)
+    files.write_tree(tree, path, overwrite=False)

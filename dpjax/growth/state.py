@@ -1,0 +1,52 @@
+"""The growth sampler's model and state."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from dpjax.core.linalg import add_up, lead
+from dpjax.families.gaussian import Gaussian
+from dpjax.growth import subjects
+
+
+class GrowthModel(NamedTuple):
+    """Data and prior in working units. Visits are (width, columns) grids, zero if absent."""
+
+    time: Any
+    value: Any
+    present: Any
+    owners: Any
+    counts: Any  #: (n,)
+    covariates: Any  #: (q, width, columns), less their subject's mean; None if q = 0
+    design_means: Any  #: (1 + q, n): 1, and each subject's mean covariates
+    design_scatter: Any  #: packed: the covariates' scatter within subjects
+    prior_precision: Any  #: packed, of (μ, effects)
+    prior_shift: Any  #: the prior precision times the prior mean
+    intercept_scale: Any
+    noise_scale: Any
+    family: Gaussian
+    discount: Any
+    concentration_prior: Any
+
+
+class GrowthState(NamedTuple):
+    """A batch of chains, with lanes last."""
+
+    labels: Any
+    num_clusters: Any
+    concentration: Any
+    intercepts: Any  #: (n,)
+    slopes: Any  #: (J + 1, n)
+    knots: Any  #: (J, n), or (J, 1) where they are fixed
+    effects: Any  #: (1 + q,): μ, then the covariates' effects
+    intercept_variance: Any
+    noise_variance: Any
+
+
+def fixed_part(model: GrowthModel, effects: Array) -> Any:
+    """The covariates' effect at each visit."""
+    if model.covariates is None:
+        return 0.0
+    within = add_up(lead(effects[1:], model.covariates) * model.covariates)
+    between = add_up(lead(effects[1:], model.design_means) * model.design_means[1:])
+    return within + subjects.by_column(between, model.owners) * model.present

@@ -1,0 +1,56 @@
+"""A growth fit's cohort and model, as arrays and JSON values."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dpjax.families.base import from_json, to_json
+from dpjax.growth.cohort import Cohort
+from dpjax.growth.prior import GrowthPrior
+
+_COHORT_ARRAYS = {
+    "subjects": ("subject",),
+    "index": ("visit",),
+    "time": ("visit",),
+    "value": ("visit",),
+    "covariates": ("visit", "covariate"),
+}
+
+
+def stored(
+    cohort: Cohort, prior: GrowthPrior, time_range: Any, fixed_knots: np.ndarray | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The data as (axes, array) pairs, and the model."""
+    data = {name: (axes, getattr(cohort, name)) for name, axes in _COHORT_ARRAYS.items()}
+    if not cohort.covariate_names:
+        del data["covariates"]
+    others = [
+        field.name for field in dataclasses.fields(Cohort) if field.name not in _COHORT_ARRAYS
+    ]
+    numbers = {name: np.asarray(value).tolist() for name, value in vars(prior).items()}
+    return data, {
+        "cohort": {name: getattr(cohort, name) for name in others},
+        "prior": numbers | {"slopes": to_json(prior.slopes)},
+        "time_range": time_range,
+        "fixed_knots": None if fixed_knots is None else fixed_knots.tolist(),
+    }
+
+
+def restored(data: dict[str, np.ndarray], model: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `stored`, by name, from what it gave."""
+    fields = {"covariates": np.zeros((len(data["time"]), 0))} | data | model["cohort"]
+    fields["covariate_names"] = tuple(fields["covariate_names"])
+    if data["subjects"].dtype.kind not in "iuf":
+        fields["subjects"] = np.array(data["subjects"].tolist(), str)
+    prior, knots = model["prior"], model["fixed_knots"]
+    prior |= {
+        "slopes": from_json(prior["slopes"]),
+        "effect_sd": np.array(prior["effect_sd"]),
+    }
+    return {
+        "cohort": Cohort(**fields),
+        "prior": GrowthPrior(**prior),
+        "time_range": tuple(model["time_range"]),
+        "fixed_knots": None if knots is None else np.array(knots),
+    }

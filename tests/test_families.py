@@ -1,0 +1,40 @@
+"""The families' fast forms against their log marginals, and those against the textbook's."""
+
+import exact
+import jax
+import numpy as np
+import pytest
+
+import dpjax
+from dpjax.core import device
+from dpjax.families import host
+
+NAMES = ["gaussian1", "gaussian4", "gaussian19", "diagonal", "poisson", "categorical"]
+
+
+@pytest.mark.parametrize("name", [*NAMES, "regression", "regression_fixed"])
+def test_predictive_densities_and_expectations(name, form):
+    data, family, marginal = exact.case(name)
+    family = family.for_table(data, None)
+    units = family.standardize(family.encode(data, None))
+    own, x = device.cast(units.family, np.float64), units.x.T
+    subsets = [[0], [1, 2], [0, 2, 3, 4, 5]]
+    with jax.enable_x64(True):
+        stats = np.stack([np.sum(own.statistics(x[:, rows]), 1) for rows in subsets], 1)
+        ours = jax.jit(lambda s: own.predictive(x[:, 6:])(own.summarize(s)))(stats)
+        gradient = np.asarray(jax.jit(lambda s: dpjax.Family.expected_natural(own, s))(stats))
+    ours = np.asarray(ours) + host.log_base(own, x[:, 6:]) + family.log_jacobian(units.scale)
+    expected = [marginal([*rows, 6]) - marginal(rows) for rows in subsets]
+    np.testing.assert_allclose(ours, expected, atol=1e-6)
+    np.testing.assert_allclose(host.expected_natural(own, stats), gradient, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["gaussian3", "gaussian9", "regression"])
+def test_parameter_draws_have_the_expected_mean(name, form):
+    data, family, _ = exact.case(name)
+    units = family.for_table(data, None).standardize(data)
+    own = device.cast(units.family, np.float64)
+    stats = host.cluster_statistics(own, units.x.T, np.zeros((1, 7), int))
+    natural = host.draw(own, np.repeat(stats, 9_600, 1), np.random.default_rng(0))[1]
+    spread = natural.std(1, keepdims=True)
+    exact.assert_means((natural / spread).T[None], host.expected_natural(own, stats) / spread, 0.02)
