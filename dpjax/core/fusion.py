@@ -16,7 +16,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from dpjax.core.device import is_wide
+from dpjax.core.device import is_wide, put
 
 R = TypeVar("R")
 
@@ -57,6 +57,19 @@ def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
 def stored(value: Array) -> Array:
     """`value`, computed once. XLA's CPU backend recomputes integer arithmetic in every consumer."""
     return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
+
+
+def stacked(rows: Any) -> Array:
+    """`rows` as one array. XLA's CPU backend leaves scalar what it computes in a concatenation."""
+    if isinstance(rows, Array):
+        return rows
+    rows = jnp.broadcast_arrays(*rows)
+    if is_wide() or rows[0].size < 8:
+        return jnp.stack(rows)
+    out = jnp.broadcast_to(rows[0], (len(rows), *rows[0].shape))
+    for index in range(1, len(rows)):
+        out = put(out, index, rows[index])
+    return out
 
 
 def copied(value: Array, index: Array) -> Array:

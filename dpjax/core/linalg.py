@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row
-from dpjax.core.fusion import LIBRARY_SIZE, copied, stored
+from dpjax.core.fusion import LIBRARY_SIZE, copied, stacked, stored
 from dpjax.core.special import log
 
 LARGEST_UNROLLED = 6
@@ -121,7 +121,7 @@ def log_pivots(packed: Array) -> Array:
     """The logarithms of the pivots of A, whose sum is log det A."""
     size = packed_size(len(packed))
     if size <= LARGEST_UNROLLED or is_wide():
-        return log(jnp.asarray(Factor(packed).pivots))
+        return log(stacked(Factor(packed).pivots))
     return log(sweep_out(packed, size)[1])
 
 
@@ -144,11 +144,11 @@ class Factor:
         if self.unrolled:
             self.lower, self.pivots = _eliminate_unrolled(packed, size)
         else:
-            self.lower, self.pivots = _eliminate(unpack(_stacked(packed)))
+            self.lower, self.pivots = _eliminate(unpack(stacked(packed)))
 
     def backward(self, vector: Any) -> Array:
         """L⁻ᵀ vector. Axes between the first and the batch hold several vectors."""
-        return _stacked(self._substitute(vector, transpose=True))
+        return stacked(self._substitute(vector, transpose=True))
 
     def solve(self, vector: Any, noise: Any = None) -> Array:
         """A⁻¹ vector; with standard normal `noise`, a draw from N(A⁻¹ vector, A⁻¹)."""
@@ -165,7 +165,7 @@ class Factor:
             for j, i in itertools.combinations(order, 2):
                 out[i] = out[i] - self.lower[max(i, j)][min(i, j)] * out[j]
             return out
-        vector = _stacked(vector)
+        vector = stacked(vector)
         if is_wide():
             lower = jnp.moveaxis(self.lower, (0, 1), (-2, -1))
             several = jnp.moveaxis(
@@ -188,10 +188,6 @@ class Factor:
             return out - jnp.expand_dims(line, padding) * stored(copied(row(out, j), j))
 
         return lax.fori_loop(0, self.size, step, vector)
-
-
-def _stacked(entries: Any) -> Array:
-    return entries if isinstance(entries, Array) else jnp.stack(jnp.broadcast_arrays(*entries))
 
 
 def _eliminate_unrolled(packed: Any, size: int) -> tuple[list[list[Array]], list[Array]]:

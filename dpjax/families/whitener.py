@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import contract, is_wide
+from dpjax.core.fusion import stacked
 from dpjax.core.linalg import (
     LARGEST_UNROLLED,
     Factor,
@@ -37,7 +38,7 @@ def draw_whitener(noise: Noise, moments: Array, dfs: Array) -> Parameters:
     diagonal = own.reshape(rows, *[1] * (dfs.ndim - 1))
     bartlett = jnp.where(j < diagonal, below, jnp.where(j == diagonal, jnp.exp(log_chi), 0))
     factor = Factor(moments)
-    pivots = jnp.asarray(factor.pivots)
+    pivots = stacked(factor.pivots)
     whitener = factor.backward(bartlett * lax.rsqrt(pivots)[:, None]).swapaxes(0, 1)
     return {"whitener": whitener, "log_det": add_up(log_chi - log(pivots[size - rows :]) / 2)}
 

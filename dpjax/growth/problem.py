@@ -64,7 +64,7 @@ class GrowthProblem(Problem):
         return min(num_chains, 64) if device.is_wide() else 1
 
     def capacity(self, concentration: float) -> int:
-        return atoms.capacity_for(concentration, self.discount, self.n, 32)
+        return atoms.capacity_for(concentration, self.discount, self.n, 32 if self.n < 200 else 64)
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return GrowthKernel(capacity, self.random_knots)

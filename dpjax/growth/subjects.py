@@ -41,15 +41,15 @@ def by_column(values: Array, owners: Array) -> Array:
 
 def data_form(time: Array, value: Array, present: Array, knots: Any) -> Array:
     """Σ z zᵀ over each column of a visit grid, with z = (1, time in segments, −value)."""
-    z = stored(jnp.stack(jnp.broadcast_arrays(present, *segments(time, knots), -value)))
-    left, right = np.tril_indices(len(z))
+    left, right = np.tril_indices(len(knots) + 3)
 
-    def add(visit: Array, total: Array) -> Array:
-        four = window(z, 4 * visit, 4, 1)
-        return total + add_up(four[:, i][left] * four[:, i][right] for i in range(4))
+    def add(trip: Array, total: Array) -> Array:
+        times, values, ones = (window(grid, 4 * trip, 4) for grid in (time, value, present))
+        z = stored(jnp.stack(jnp.broadcast_arrays(ones, *segments(times, knots), -values)))
+        return total + add_up(z[:, i][left] * z[:, i][right] for i in range(4))
 
-    zero = jnp.zeros((len(left), z.shape[-1]), z.dtype)
-    return lax.fori_loop(0, z.shape[1] // 4, add, zero, unroll=is_wide())
+    zero = jnp.zeros((len(left), value.shape[-1]), value.dtype)
+    return lax.fori_loop(0, len(time) // 4, add, zero, unroll=is_wide())
 
 
 def prior_form(natural: Array, variance: Any) -> Array:

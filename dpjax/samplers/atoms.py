@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.device import round_up
+from dpjax.core.device import put, round_up
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
 from dpjax.process.laws import expected_num_clusters
@@ -96,5 +96,4 @@ def draw_components(
     # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
     finite = (jnp.abs(natural) < -OFF).all(0)
     constant = jnp.where(finite & (atoms.log_weights > OFF), natural[0] + atoms.log_weights, OFF)
-    natural = jnp.concatenate([constant[None], jnp.where(finite, natural[1:], 0)])
-    return natural.swapaxes(0, 1), atoms
+    return put(jnp.where(finite, natural, 0), 0, constant).swapaxes(0, 1), atoms
