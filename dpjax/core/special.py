@@ -46,11 +46,11 @@ _log.defjvps(lambda dx, _, x, less_one: dx / x, None)
 
 
 def _shifted(x: Array) -> tuple[Array, Array]:
-    """y >= 6 and log(Γ(y) / Γ(x))."""
+    """y >= 6 and Γ(y) / Γ(x)."""
     small = x < 6
     s = jnp.where(small, x, 1)
     product = s * (s + 1) * (s + 2) * (s + 3) * (s + 4) * (s + 5)
-    return jnp.where(small, x + 6, x), jnp.where(small, log(product), 0)
+    return jnp.where(small, x + 6, x), jnp.where(small, product, 1)
 
 
 def _stirling_tail(y: Array) -> Array:
@@ -63,7 +63,7 @@ def _stirling_tail(y: Array) -> Array:
 def log_gamma(x: Any) -> Array:
     """log Γ(x) for x > 0, to 1e-11. The general routine's reflection formula does not vectorise."""
     y, shift = _shifted(x)
-    return (y - 0.5) * log(y) - y + _HALF_LOG_TWO_PI + _stirling_tail(y) - shift
+    return (y - 0.5) * log(y) - y + _HALF_LOG_TWO_PI + _stirling_tail(y) - log(shift)
 
 
 @jax.jit
@@ -73,7 +73,7 @@ def log_rising(a: Any, b: Any) -> Array:
     high, high_shift = _shifted(a + b)
     gap = jnp.where(a < 6, high - low, b)
     main = (low - 0.5) * log1p(gap / low) + gap * (log(high) - 1)
-    return main + _stirling_tail(high) - _stirling_tail(low) - high_shift + low_shift
+    return main + _stirling_tail(high) - _stirling_tail(low) + log(low_shift / high_shift)
 
 
 def half_step_ratio_squared(a: Array) -> Array:

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
+from dpjax.core.fusion import stored
+from dpjax.core.linalg import lead
 from dpjax.core.random import Noise
 
 Parameters = dict[str, Any]
@@ -23,7 +25,8 @@ def static(default: Any) -> Any:
 
 def with_one(x: Array) -> Array:
     """z = (1, x)."""
-    return jnp.concatenate([jnp.ones((1, *x.shape[1:]), x.dtype), x])
+    index = np.arange(-1, len(x))  # a gather stays in vectors, which a concatenation does not
+    return stored(jnp.where(lead(index, x) < 0, 1, jnp.asarray(x)[index.clip(0)]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -71,7 +74,7 @@ class Family(abc.ABC):
 
     def predictive(self, x: Array) -> Callable[[Any], Array]:
         """`log_predictive` at `x`, as a function of a cluster's summary."""
-        return lambda stats: self.log_predictive(stats, x)
+        return lambda stats: self.log_predictive(stored(stats), x)
 
     def expected_natural(self, stats: Array) -> Array:
         """E[η | stats], which is the gradient of the log marginal."""

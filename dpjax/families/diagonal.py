@@ -56,7 +56,9 @@ class DiagonalGaussian(Family):
         return sums_fit_float32(largest, self.scale.min(), (self.df + len(x)) * x.shape[1] ** 0.5)
 
     def statistics(self, x: Array) -> Array:
-        return with_one(jnp.concatenate([x, x * x]))
+        """(1, x, x²), as products of the entries of (1, x)."""
+        z, columns = with_one(x), np.arange(1, len(x) + 1)
+        return z[np.r_[0, columns, columns]] * z[np.r_[0, 0 * columns, columns]]
 
     def log_marginal(self, stats: Array) -> Array:
         n, (kappa, df, _, scale) = stats[0], self._posterior(stats)

@@ -92,7 +92,7 @@ def draw(family: Family, stats: np.ndarray, rng: np.random.Generator) -> tuple[P
 
 def statistics_in_blocks(family: Family, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """T(x), as (rows, (S, block) array) pairs, for x of shape (d, n)."""
-    n, size = x.shape[1], _piece_size(len(x) ** 2 // 16 + 1, 2048)
+    n, size = x.shape[1], max(_piece_size(len(x) ** 2, 2048), 256)
     for index, part in enumerate(pieces(x, size)):
         rows = slice(index * size, min((index + 1) * size, n))
         yield rows, _statistics(family, part)[:, : rows.stop - rows.start]

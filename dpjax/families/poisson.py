@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core import checks
+from dpjax.core.fusion import stored
 from dpjax.core.linalg import add_up, lead, sum_rows
 from dpjax.core.random import Noise
 from dpjax.core.special import log, log1p, log_gamma, log_rising
@@ -64,7 +65,8 @@ class Poisson(Family):
     def predictive(self, x: Array) -> Callable[[Any], Array]:
         def log_probability(summary: Any) -> Array:
             at_zero, shape, decay = summary
-            return at_zero + add_up(log_rising(shape, x) - x * decay)
+            rising = stored(log_rising(stored(shape), x))
+            return at_zero + sum_rows(lambda r, c, x: r - c * x, rising, decay, x)
 
         return log_probability
 
