@@ -6,6 +6,8 @@ from sklearn import metrics
 
 import dpjax
 from dpjax.partitions import estimate
+from dpjax.partitions.draws import LabelDraws
+from dpjax.partitions.losses import named
 
 
 def noisy_draws(seed, n=7, count=30):
@@ -66,6 +68,16 @@ def test_closing_small_clusters_loses_little(loss, monkeypatch):
     found = dpjax.estimate_partition(draws, loss=loss)
     assert dpjax.expected_loss(draws, found, loss=loss) < 1.02 * best
     assert dpjax.adjusted_rand_index(found[:90], np.arange(90) % 3) == 1
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["vi", "binder"]))
+def test_closed_clusters_change_no_move(seed, loss):
+    draws = LabelDraws(noisy_draws(seed, 12)[:, np.arange(15) % 12])
+    search, labels = estimate._Search(draws, named(loss)), np.array([0] * 5 + [1, 1, 2, 2, 3, 4, 5])
+    current = search._scored(labels, draws.table(labels))
+    (joined, left), some = (search._shared_changes(current, np.arange(k)) for k in (6, 1))
+    np.testing.assert_allclose(some[0], joined[:, :1], atol=1e-5)
+    np.testing.assert_allclose(some[1], left, atol=1e-5)
 
 
 def test_certainty_and_the_ball():
