@@ -11,8 +11,8 @@ def two_groups(n, d, seed=0):
 def hard_inputs():
     (x, z), (wide, few) = two_groups(1_000, 1), two_groups(20, 60)
     pair, half = two_groups(272, 2)
-    outlier = pair.copy()
-    outlier[0] = 1e8
+    outlier, filled = pair.copy(), pair.copy()
+    outlier[0], filled[:2] = 1e8, 9.96921e36
     return {
         "near 1,000": (500 + 110 * x, z),
         "near 1e9": (1e9 + x / 4.6, z),
@@ -23,6 +23,7 @@ def hard_inputs():
         "collinear": (pair[:, [0, 0]] * [1, -2], half),
         "constant column": (pair * [1, 0] + 5, half),
         "outlier": (outlier, np.where(np.arange(272), half, 2)),
+        "fill values": (filled, np.where(np.arange(272) > 1, half, 2)),
         "more columns than rows": (wide, few),
         "one row": ([[1.5, 2.0]], [0]),
         "all equal": (np.ones(1_000), 0 * z),

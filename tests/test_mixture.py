@@ -180,6 +180,16 @@ def test_hard_inputs(key, name):
 
 
 @unconverged
+@pytest.mark.parametrize("name", ["near 1e9", "collinear", "outlier", "fill values"])
+@pytest.mark.parametrize("method", ["slice", "variational"])
+def test_hard_inputs_by_the_methods_for_large_data(key, name, method):
+    data, truth = hard_inputs()[name]
+    fit = dpjax.fit_mixture(key, data, method=method, num_chains=1, num_samples=200)
+    assert dpjax.adjusted_rand_index(fit.partition(), truth) == 1
+    assert np.isfinite(fit.groups()["median"]).all()
+
+
+@unconverged
 def test_density_regression_follows_a_curve(key):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 6, 300)
@@ -212,6 +222,7 @@ def test_text_categories_survive_a_file(key, tmp_path):
         (pd.DataFrame({"a": [1, np.inf]}), {}, "row 1, column 'a'"),
         (pd.DataFrame({"a": [1, 2], "b": [1, "x"]}), {}, "'x' at row 1, column 'b'"),
         ([], {}, "empty"),
+        ([*range(50), 1e60], {}, "row 50.*deviations from the rest"),
         (np.zeros((2, 2, 2)), {}, r"shape \(n,\) or \(n, d\)"),
         ([1, 2], {"concentration": 0}, "positive and finite"),
         ([1, 2], {"concentration": np.nan}, "positive and finite"),

@@ -89,6 +89,8 @@ def test_certainty_and_the_ball():
         direct_losses(np.array([other]), np.array([usual]), "vi")[0]
     )
     assert ball.farthest.tolist() == [1, 1, 0, 0, 0, 0]
+    whole = dpjax.credible_ball(draws, usual, level=0.99)
+    assert (whole.coarsest.tolist(), whole.finest.max()) == (ball.farthest.tolist(), 5)
 
 
 def test_the_vellore_draws(vellore):

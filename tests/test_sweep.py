@@ -87,6 +87,15 @@ def test_saving_and_loading(galaxies, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+def test_a_growth_sweep_holds_each_value_s_own_fit(key, tmp_path):
+    columns = dpjax.simulate_growth(key, 12)[:3]
+    options = {"knots": "fixed", "num_chains": 2, "num_warmup": 32, "num_samples": 96}
+    dpjax.sweep_growth(key, *columns, [0.5, 1.0], **options).save(tmp_path / "sweep.nc")
+    alone = dpjax.fit_growth(key, *columns, concentration=1.0, **options)
+    np.testing.assert_equal(dpjax.load(tmp_path / "sweep.nc")[1].samples, alone.samples)
+
+
 def test_a_repeated_value_is_an_error(key):
     with pytest.raises(ValueError, match="twice"):
         dpjax.sweep_mixture(key, [1.0, 2.0], [1, 1])

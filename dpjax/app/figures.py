@@ -45,7 +45,7 @@ def _of_sweep(sweep: Sweep) -> Plots:
         lambda ax: plots.clusters_by_concentration(sweep, ax),
     )
     if sweep.can_pool:
-        yield ("Evidence for each concentration", lambda ax: plots.evidence(sweep, ax))
+        yield "Evidence for each concentration", lambda ax: plots.evidence(sweep, ax)
     yield (
         "How the point estimate changes along the grid",
         lambda ax: plots.partition_path(sweep, ax),
@@ -61,7 +61,7 @@ def _of_sweep(sweep: Sweep) -> Plots:
         ax.legend(frameon=False)
 
     if _has_density(sweep[0]):
-        yield ("Predictive densities", densities)
+        yield "Predictive densities", densities
     if isinstance(middle := sweep[order[len(order) // 2]], GrowthFit):
         yield (
             "Trajectories by group, at the middle value",
@@ -76,7 +76,7 @@ def _of_sweep(sweep: Sweep) -> Plots:
 
 def _of_fit(fit: Any) -> Plots:
     if isinstance(fit, GrowthFit):
-        yield ("Trajectories by group", lambda ax: plots.trajectories(fit, ax))
+        yield "Trajectories by group", lambda ax: plots.trajectories(fit, ax)
         busiest = fit.subjects[fit.cohort.counts.argmax()]
         yield (
             "The subject with most visits, and its knots",
@@ -84,15 +84,15 @@ def _of_fit(fit: Any) -> Plots:
         )
     else:
         if fit.data.shape[1] > 1:
-            yield ("Groups in the first two columns", lambda ax: plots.clusters(fit, ax))
+            yield "Groups in the first two columns", lambda ax: plots.clusters(fit, ax)
         for j in range(min(fit.data.shape[1], 2) * _has_density(fit)):
             yield (
                 "Predictive density with its 95% band",
                 lambda ax: plots.density(fit, ax, column=j),
             )
-    yield ("Co-clustering probabilities", lambda ax: plots.coclustering(fit, ax))
-    yield ("The number of occupied clusters", lambda ax: plots.num_clusters(fit, ax))
-    yield ("Traces of K", lambda ax: plots.trace(fit, ax))
+    yield "Co-clustering probabilities", lambda ax: plots.coclustering(fit, ax)
+    yield "The number of occupied clusters", lambda ax: plots.num_clusters(fit, ax)
+    yield "Traces of K", lambda ax: plots.trace(fit, ax)
 
 
 def _of_urns(tree: Any, rows: pandas.DataFrame) -> Plots:
@@ -117,7 +117,7 @@ def _of_urns(tree: Any, rows: pandas.DataFrame) -> Plots:
         ax.set(xscale="log", xlabel="concentration", ylabel="occupied clusters K")
         ax.legend(frameon=False)
 
-    yield ("K against the concentration, beside the exact curve", counts)
+    yield "K against the concentration, beside the exact curve", counts
     if "values" in urns and urns["values"].ndim == 3 and urns["values"].size:
         for i in dict.fromkeys(rows.index[[0, -1]]):
             yield (

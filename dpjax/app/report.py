@@ -40,10 +40,8 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
         return replace or not (folder / name).exists()
 
     for index, record in enumerate(results.records):
-        result, figures = (
-            results[record["name"]],
-            index < _PARTS_WITH_FIGURES and wanted("report.html"),
-        )
+        result = results[record["name"]]
+        figures = index < _PARTS_WITH_FIGURES and wanted("report.html")
         sections.append(describe(record, result, results.rows(record, result), figures))
         if record["name"] == "fit" and identifiers is not None:
             if wanted("clusters.csv"):

@@ -105,9 +105,8 @@ def _run_wave(
         own = {}
         for index, job in wave:
             job.follow_length()
-            for checkpoints in job.checkpoints[
-                (rank - index * len(job.checkpoints)) % size :: size
-            ]:
+            first = (rank - index * len(job.checkpoints)) % size
+            for checkpoints in job.checkpoints[first::size]:
                 checkpoints.load()
                 own[id(checkpoints.batch)] = checkpoints, job.run.schedule
 

@@ -94,6 +94,17 @@ def quadratic_weights(packed: Array) -> Array:
     return lead(np.where(left == right, 1, 2), packed) * packed
 
 
+def kept_definite(packed: Array) -> Array:
+    """A float64 sum of outer products, with its diagonal raised by just over its rounding error.
+
+    Otherwise one row 10⁸ deviations out in two columns leaves a pivot of zero or less.
+    """
+    if packed.dtype != jnp.float64:
+        return packed
+    left, right = np.tril_indices(packed_size(len(packed)))
+    return packed * lead(1 + 1e-14 * (left == right), packed)
+
+
 def sweep_out(packed: Array, count: int) -> tuple[Array, Array]:
     """Goodnight's sweep operator on the first `count` variables: the result, and their pivots.
 

@@ -18,6 +18,7 @@ from dpjax.core import checks
 from dpjax.core.fusion import stored
 from dpjax.core.linalg import (
     add_up,
+    kept_definite,
     lead,
     log_pivots,
     pack,
@@ -159,4 +160,4 @@ class Gaussian(Family):
         return self.kappa * packed_outer(with_one(jnp.asarray(self.mean))) + pack(padded)
 
     def _moments(self, stats: Array) -> Array:
-        return stats + lead(self._prior_moments(), stats)
+        return kept_definite(stats + lead(self._prior_moments(), stats))

@@ -12,6 +12,7 @@ from jax import Array
 from dpjax.core import checks
 from dpjax.core.linalg import (
     add_up,
+    kept_definite,
     lead,
     log_pivots,
     packed_index,
@@ -163,7 +164,7 @@ class LinearRegression(Family):
         rows, columns = np.tril_indices(len(self.resolution) + 1)
         last = (rows == columns) & (rows == rows.max())
         ridge = lead((rows == columns) & ~last, stats) * self.kappa + lead(last, stats) * self.scale
-        return stats + ridge
+        return kept_definite(stats + ridge)
 
     def _covariate_family(self) -> DiagonalGaussian:
         ones = jnp.ones(len(self.resolution) - 1, jnp.result_type(self.kappa))

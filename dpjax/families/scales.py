@@ -8,6 +8,7 @@ from dpjax.core import checks
 
 _MOST_ROWS = 2_000  # Ward's linkage is quadratic in rows
 _LARGEST_SPAN = 1e100  # squares and their sums must stay within float64
+_FARTHEST = 1e50  # and so must their products, in working units
 
 
 class Scales(NamedTuple):
@@ -51,7 +52,11 @@ def working_units(
     """The data centred and scaled in float64, with the shift and the scale."""
     shift, spread = centre_and_spread(data)
     unit = np.where(np.ptp(data, axis=0) > 0, spread, np.sqrt(prior_variance))
-    return (spread_ties(data, resolution) - shift) / unit, shift, unit
+    x = (spread_ties(data, resolution) - shift) / unit
+    if max(x.max(), -x.min()) > _FARTHEST:
+        where = checks.cell_name(np.argwhere(np.abs(x) > _FARTHEST)[0], None)
+        raise ValueError(f"{where} is over {_FARTHEST:g} deviations from the rest, the limit")
+    return x, shift, unit
 
 
 def sums_fit_float32(largest_sum: float, smallest_scale: float, df: float) -> bool:

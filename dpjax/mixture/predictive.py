@@ -106,9 +106,10 @@ def group_probabilities(
     members = sparse.csc_array(
         (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups))
     )
-    return _weighted_means(
-        _predictive, family, known, x, lambda which, mass, _: members[:, which] @ mass
-    )[1].T
+    _, shares = _weighted_means(
+        _predictive, family, known, x, lambda k, mass, _: members[:, k] @ mass
+    )
+    return shares.T
 
 
 def response_mean(family: Family, clusters: Clusters, x: np.ndarray) -> np.ndarray:

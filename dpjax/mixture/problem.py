@@ -41,10 +41,10 @@ class Mixture:
 
     @property
     def collapsed_work(self) -> float:
-        """About how many numbers a collapsed sweep handles. It inverts a full matrix each row."""
+        """About how many products a collapsed sweep costs, with its inverses or logarithms."""
         n, d = self.data.shape
         is_full = self.width == (d + 1) * (d + 2) // 2
-        return n * (40 + self.width * (1 + is_full * d / 8))
+        return n * (40 + self.width * (1 + d / 8 if is_full else 3))
 
     def likely_clusters(self, concentration: float) -> float:
         """E[K] under the prior, which a posterior seldom exceeds by much."""
@@ -142,8 +142,8 @@ class SearchedProblem(MixtureProblem):
         stats = host.cluster_statistics(self.family, x, labels[None])
         natural = host.expected_natural(self.family, stats * (self.n / x.shape[1]))
         terms = np.abs(natural * stats / stats[0]).sum(0).max()
-        reach = np.abs(self.x).max() / max(np.abs(x).max(), 1)
-        return bool(terms * 2.0**-24 < _FLOAT32_LOGIT_ERROR and reach < 30)
+        reach = min(30 * max(np.abs(x).max(), 1), 1e6)  # as far as the sample speaks for
+        return bool(terms * 2.0**-24 < _FLOAT32_LOGIT_ERROR and np.abs(self.x).max() < reach)
 
 
 class SliceProblem(SearchedProblem):
@@ -184,9 +184,8 @@ class SliceProblem(SearchedProblem):
         capacity = max(kernel.capacity, device.round_up(counts.max() + 16))
         stats = np.zeros((capacity, self.mixture.width, len(rngs)))
         for lane, count in enumerate(counts):
-            stats[:count, :, lane] = host.cluster_statistics(
-                self.family, self.x, labels[lane, None]
-            ).T
+            own = host.cluster_statistics(self.family, self.x, labels[lane, None])
+            stats[:count, :, lane] = own.T
         return self.kernel(capacity), State(labels.T, counts, concentrations, stats)
 
 

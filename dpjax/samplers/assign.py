@@ -66,9 +66,8 @@ def sum_statistics(model: Model, labels: Array, capacity: int) -> Array:
         own, x = window(labels, start, size), window(model.x, start, size, 1).astype(dtype)
         if is_wide():
             own = jnp.where((start + jnp.arange(size) >= trip * size)[:, None], own, -1)
-            return total + slots.sum_by_slot(
-                own, capacity, capacity, family.statistics, x
-            ).transpose(2, 0, 1)
+            sums = slots.sum_by_slot(own, capacity, capacity, family.statistics, x)
+            return total + sums.transpose(2, 0, 1)
         features = family.statistics(x[..., 0]).T
         return add_rows(total, own, features, trip * size - start)
 

@@ -165,9 +165,10 @@ def _halve(rng: np.random.Generator, x: np.ndarray, labels: np.ndarray) -> np.nd
         points = x[:, members].T - x[:, members].mean(1)
         points = points / np.maximum(points.std(0), 1e-12) ** rng.uniform()
         near = points[rng.integers(len(points))]
-        remoteness = np.square(points - near).sum(1) ** rng.integers(1, 5)
-        if not remoteness.sum() > 0:
+        squares, power = np.square(points - near).sum(1), rng.integers(1, 5)
+        if not squares.max() > 0:
             continue
+        remoteness = (squares / squares.max()) ** power
         far = points[rng.choice(len(points), p=remoteness / remoteness.sum())]
         for _ in range(rng.integers(1, 6)):
             side = (points - (near + far) / 2) @ (far - near) > 0

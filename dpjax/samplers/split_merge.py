@@ -84,9 +84,8 @@ def split_merge(
             if in_turn:
                 fit = family.predictive(points)(summary)[:, None]
             else:  # a block's axis goes between the halves and the lanes
-                fit = family.predictive(points[:, None])(
-                    jax.tree.map(lambda a: a[..., None, :], summary)
-                )
+                spaced = jax.tree.map(lambda a: a[..., None, :], summary)
+                fit = family.predictive(points[:, None])(spaced)
             odds = (sizes[1] - model.discount) / (sizes[0] - model.discount)
             logit = (fit[1] - fit[0]).astype(jnp.float32) + jnp.log(odds.astype(jnp.float32))
             spare = jnp.exp(-jnp.abs(logit))
@@ -100,9 +99,10 @@ def split_merge(
 
         joins, log_chance, kept = fused(decide)(summary, carry.stats[0], carry.sides)
         features = stored(family.statistics(points))
-        added = (
-            features * joins[:, 0] if in_turn else contract("sb,hbc->shc", features[..., 0], joins)
-        )
+        if in_turn:
+            added = features * joins[:, 0]
+        else:
+            added = contract("sb,hbc->shc", features[..., 0], joins)
         return _Halves(carry.stats + added, carry.log_q + log_chance, put(carry.sides, start, kept))
 
     def allocate_block(trip: Array, carry: _Halves) -> _Halves:

@@ -3,16 +3,27 @@
 import argparse
 import os
 
-from experiments.benchmark import accelerator, gradient, growth, mixtures, survey, tools, urns
+from experiments.benchmark import (
+    accelerator,
+    accuracy,
+    gradient,
+    growth,
+    mixtures,
+    partitions,
+    survey,
+    sweeps,
+    tools,
+    urns,
+)
 
 SUITES = {
     "small": mixtures.small,
     "medium": mixtures.medium,
     "large": mixtures.large,
     "million": mixtures.million,
-    "real": mixtures.real,
-    "partitions": mixtures.partitions,
-    "sweep": mixtures.sweep,
+    "real": accuracy.real,
+    "partitions": partitions.partitions,
+    "sweep": sweeps.sweep,
     "urns": urns.urns,
     "numpyro": gradient.numpyro_paths,
     "growth": growth.growth,

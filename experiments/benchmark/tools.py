@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -46,6 +47,12 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
         result = function()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def python(*arguments: Any) -> str:
+    """What a new Python process with these arguments prints."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def peak_gigabytes(status: str | None = None) -> float:
