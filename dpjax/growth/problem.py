@@ -110,7 +110,7 @@ class GrowthProblem(Problem):
         rough, knots = self.rough, self.units.time(self.knots)[:, None]
 
         def one(rng: np.random.Generator, concentration: float) -> GrowthState:
-            labels = scattered_labels(rng, rough.coefficients[:, 1:], min(self.n, 16))
+            labels = scattered_labels([rng], rough.coefficients[:, 1:].T, min(self.n, 16))[:, 0]
             own = knots
             if self.random_knots:
                 own = knots + rng.uniform(-0.4, 0.4, (len(knots), self.n)) / len(knots)

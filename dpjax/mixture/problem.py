@@ -121,7 +121,7 @@ class CollapsedProblem(MixtureProblem):
         concentrations: np.ndarray,
         rngs: list[np.random.Generator],
     ) -> tuple[Kernel, State]:
-        labels = np.stack([scattered_labels(rng, self.x.T, min(self.n, 24)) for rng in rngs], 1)
+        labels = scattered_labels(rngs, self.x, min(self.n, 24))
         return kernel, State(labels, labels.max(0) + 1, concentrations)
 
 
@@ -138,8 +138,8 @@ class SearchedProblem(MixtureProblem):
     def _fits_float32(self) -> bool:
         """Whether float32 resolves η · T(x), judged on tight clusters of a sample of the rows."""
         x = self.x[:, :4_096]
-        labels = scattered_labels(np.random.default_rng(0), x.T, 32, exactly=True)
-        stats = host.cluster_statistics(self.family, x, labels[None])
+        labels = scattered_labels([np.random.default_rng(0)], x, 32, exactly=True)
+        stats = host.cluster_statistics(self.family, x, labels.T)
         natural = host.expected_natural(self.family, stats * (self.n / x.shape[1]))
         terms = np.abs(natural * stats / stats[0]).sum(0).max()
         reach = min(30 * max(np.abs(x).max(), 1), 1e6)  # as far as the sample speaks for

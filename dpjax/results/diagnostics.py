@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.fft import irfft, rfft
+from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import ndtri
 
 RHAT_LIMIT = 1.05
@@ -18,8 +18,12 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     """R-hat and bulk ESS of (chain, draw) values; NaN where they are too few or never vary."""
     if draws.shape[1] < _FEWEST_DRAWS or draws.min() == draws.max():
         return np.nan, np.nan
-    halves = _split(draws)
-    scores, folded = _normal_scores(halves), _normal_scores(np.abs(halves - np.median(halves)))
+    values, index = _distinct(_split(draws))
+    counts = np.bincount(index.ravel())
+    middle = np.searchsorted(counts.cumsum(), [(index.size - 1) // 2, index.size // 2], "right")
+    folds = np.unique(np.abs(values - values[middle].mean()), return_inverse=True)[1]
+    scores = _normal_scores(counts)[index]
+    folded = _normal_scores(np.bincount(folds, counts))[folds][index]
     return float(np.fmax(_rhat(scores), _rhat(folded))), _ess(scores)
 
 
@@ -48,14 +52,17 @@ def _split(draws: np.ndarray) -> np.ndarray:
     return np.concatenate([draws[:, :half], draws[:, -half:]])
 
 
-def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    if draws.dtype.kind == "i":
-        index = draws - draws.min()
-        counts = np.bincount(index.ravel())
-    else:
-        _, index, counts = np.unique(draws, return_inverse=True, return_counts=True)
+def _distinct(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted values, and each draw's index among them. Integers in a short range need no sort."""
+    if draws.dtype.kind == "i" and np.ptp(draws) < draws.size:
+        return np.arange(draws.min(), draws.max() + 1), (draws - draws.min()).astype(np.intp)
+    return np.unique(draws, return_inverse=True)
+
+
+def _normal_scores(counts: np.ndarray) -> np.ndarray:
+    """The normal score of the mean rank of each sorted value, from how often it was drawn."""
     ranks = np.cumsum(counts) - (counts - 1) / 2
-    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[index].reshape(draws.shape)
+    return ndtri((ranks - 3 / 8) / (counts.sum() + 1 / 4))
 
 
 def _variances(draws: np.ndarray) -> tuple[float, float]:
@@ -74,8 +81,9 @@ def _ess(draws: np.ndarray) -> float:
     length, (within, pooled) = draws.shape[1], _variances(draws)
     if not pooled > 0:
         return float(draws.size)
-    size = 1 << (2 * length - 1).bit_length()
-    power = np.square(np.abs(rfft(draws - draws.mean(1, keepdims=True), size))).mean(0)
+    size, centred = next_fast_len(2 * length, real=True), draws - draws.mean(1, keepdims=True)
+    spectra = rfft((centred / pooled**0.5).astype(np.float32), size)
+    power = pooled * (spectra.real**2 + spectra.imag**2).mean(0, dtype=np.float64)
     rho = 1 - (within - irfft(power, size)[:length] / length) / pooled
     rho[0] = 1
     pairs = np.minimum.accumulate(np.maximum(rho[: length // 2 * 2].reshape(-1, 2).sum(1), 0))

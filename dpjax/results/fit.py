@@ -87,10 +87,12 @@ class Fit(abc.ABC):
     @functools.cached_property
     def convergence(self) -> dict[str, tuple[float, float]]:
         """R-hat and bulk ESS of each scalar. They are NaN for a constant or an approximation."""
-        return {
-            name: (np.nan, np.nan) if self.approximate else diagnostics.rhat_and_ess(values)
-            for name, values in self._scalars().items()
-        }
+        scalars = self._scalars()
+        if self.approximate:
+            return dict.fromkeys(scalars, (np.nan, np.nan))
+        if "log_joint" in scalars:  # rounding errors would give one partition several ranks
+            scalars["log_joint"] = np.rint(10 * scalars["log_joint"]).astype(np.int64)
+        return {name: diagnostics.rhat_and_ess(values) for name, values in scalars.items()}
 
     def problems(self) -> list[str]:
         """What speaks against relying on the draws, and what to do."""
@@ -189,10 +191,7 @@ class Fit(abc.ABC):
         return f"{self._subject()}; method {how}, {chains:,} × {draws:,} draws."
 
     def _scalars(self) -> dict[str, np.ndarray]:
-        scalars = {k: v for k, v in self.samples.items() if v.ndim == 2 and k not in _NOT_DIAGNOSED}
-        if "log_joint" in scalars:  # rounding errors would give one partition several ranks
-            scalars["log_joint"] = scalars["log_joint"].round(1)
-        return scalars
+        return {k: v for k, v in self.samples.items() if v.ndim == 2 and k not in _NOT_DIAGNOSED}
 
     def _matches(self, loss: str | None) -> np.ndarray:
         """The group that each cluster stands for, in the first `_num_draws` label draws in turn."""

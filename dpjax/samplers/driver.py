@@ -134,7 +134,9 @@ def _keep(draws: dict[str, Array], index: np.ndarray, stride: int, num_chains: i
     small, large = np.flatnonzero(index >= 0), np.flatnonzero((index >= 0) & (index % stride == 0))
     kept = {"draw": index[small], "large_draw": index[large]}
     for name, values in draws.items():
-        rows = np.asarray(values)[large if values.ndim > 2 else small][..., :num_chains]
+        # An accelerator thins the large variables itself, so that only what is kept is sent.
+        source = values if device.is_wide() and values.ndim > 2 else np.asarray(values)
+        rows = np.asarray(source[large if values.ndim > 2 else small])[..., :num_chains]
         if rows.dtype.kind == "f" and not np.isfinite(rows).all():
             raise FloatingPointError(
                 f"{name} stopped being finite while sampling; the prior's scale is probably many "

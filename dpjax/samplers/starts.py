@@ -1,19 +1,24 @@
 """First partitions that lie far apart, so that agreement between chains means something."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
 def scattered_labels(
-    rng: np.random.Generator, x: np.ndarray, most: int, exactly: bool = False
+    rngs: Sequence[np.random.Generator], x: np.ndarray, most: int, exactly: bool = False
 ) -> np.ndarray:
-    """Between 1 and `most` clusters of the rows of `x`, around centres spread by k-means++."""
-    count = most if exactly else int(np.exp(rng.uniform(0, np.log(most + 1))))
-    labels = np.zeros(len(x), np.int32)
-    nearest = np.square(x - x[rng.integers(len(x))]).sum(1)
-    for label in range(1, count):
-        sums = np.cumsum(nearest)
-        if not sums[-1] > 0:
-            break
-        distance = np.square(x - x[np.searchsorted(sums, sums[-1] * rng.random(), "right")]).sum(1)
-        labels[distance < nearest], nearest = label, np.minimum(distance, nearest)
-    return labels
+    """(n, chains) labels: 1 to `most` clusters of the columns of `x`, spread by k-means++."""
+    coins = np.stack([rng.random(most + 1) for rng in rngs])
+    counts = np.where(exactly, most, ((most + 1) ** coins[:, -1]).astype(int))
+    shape = len(rngs), x.shape[1]
+    labels, nearest = np.zeros(shape, np.int32), np.full(shape, np.inf)
+    for label in range(counts.max()):
+        going = np.flatnonzero(counts > label)
+        sums = np.cumsum(nearest[going] if label else np.ones(shape), 1)
+        centres = (sums[:, :-1] <= sums[:, -1:] * coins[going, label, None]).sum(1)
+        distance = sum(np.square(column - column[centres, None]) for column in x)
+        # Once every point is a centre none is nearer, so the labels keep no gaps.
+        labels[going] = np.where(distance < nearest[going], label, labels[going])
+        nearest[going] = np.minimum(distance, nearest[going])
+    return labels.T

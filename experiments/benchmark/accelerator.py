@@ -33,12 +33,14 @@ def accelerator() -> None:
     backend, name = isolated(_backend)
     if backend == "cpu":
         raise Missing("JAX sees no accelerator")
-    files = [f"tests/test_{part}.py" for part in ("core", "urns", "samplers", "growth")]
+    files = [f"tests/test_{part}.py" for part in ("core", "families", "urns", "samplers", "growth")]
     failed = subprocess.call([sys.executable, "-m", "pytest", "-q", *files])
     galaxies, cores = dpjax.datasets.load("galaxies").to_numpy(float), 64
     print(f"{name}: the tests {'FAILED' if failed else 'passed'}")
     print(f"urns: {isolated(_urn_rate, cores=cores) / 1e9:.2f} billion draws/s")
-    rate = isolated(mixtures.ess_rate, galaxies, {"num_chains": 16_384}, cores=cores)[0]
+    rate = isolated(
+        mixtures.ess_rate, galaxies, {"num_chains": 8_192, "num_samples": 4_000}, cores=cores
+    )[0]
     print(f"galaxies: {rate:,.0f} ESS of K/s")
     sweep = isolated(mixtures.sweep_seconds, blobs(13, 1_000_000, 16, 20)[0], 1_024, cores=cores)
     print(f"1,000,000 × 16: {1 / sweep:.0f} sweeps/s")
