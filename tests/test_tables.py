@@ -108,3 +108,16 @@ def test_visits_keep_ids_and_allow_missing_values(tmp_path):
     assert frame["z"].isna().tolist() == [False, True, False]
     with pytest.raises(ValueError, match="no column 'height'"):
         sources.visits(Data(path="t.csv", value="height"), tmp_path, (0,))
+
+
+def test_ids_are_numbers_however_they_are_spelt(tmp_path):
+    def ids(*cells):
+        rows = [f"{cell};0.5;1.5" for cell in cells]
+        (tmp_path / "t.csv").write_text("\n".join(["id;age;z", *rows, "end;;"]), encoding="utf-8")
+        return sources.visits(Data(path="t.csv"), tmp_path, (0,)).values["id"].tolist()[:-1]
+
+    assert ids("12", "12.0", "1.2E+01", "１２", "0") == [12, 12, 12, 12, 0]
+    assert ids("1", "1.000", "1E5") == ["1", "1.000", "1E5"]
+    for cell in ("#DIV/0!", "n/a"):
+        with pytest.raises(ValueError, match="row 3, column 'id'"):
+            ids("1", cell, "2")

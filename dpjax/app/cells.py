@@ -1,6 +1,7 @@
 """What the text in a table's cells means: numbers in any common spelling, or missing values."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas
@@ -26,6 +27,15 @@ def trimmed(column: pandas.Series) -> pandas.Series:
 def is_number(cell: str) -> bool:
     """Whether one cell is a number under either decimal mark."""
     return bool(_ANY_NUMBER.fullmatch(re.sub(_SPACED_THOUSANDS, r"\1\2", cell.replace("−", "-"))))
+
+
+def whole_number(cell: str) -> int | None:
+    """The integer in a cell such as 7, 7.0 or 7E+00; None for 007 and others that say more."""
+    cell = unicodedata.normalize("NFKC", cell)
+    if not re.fullmatch(r"(0|[1-9]\d{0,14})([.,]00?)?|\d([.,]\d+)?[Ee]\+0\d", cell):
+        return None
+    value = float(cell.replace(",", "."))
+    return int(value) if value.is_integer() else None
 
 
 def is_missing(column: pandas.Series) -> np.ndarray:

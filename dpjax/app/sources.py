@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from dpjax.app.reading import read_table
 from dpjax.app.tables import Table
 from dpjax.core.random import generator
 from dpjax.growth.simulate import simulate_growth
-
-_WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,14}")  #: an id that loses nothing as an integer
 
 
 @dataclasses.dataclass
@@ -89,9 +86,7 @@ def visits(data: Data, folder: Path, seed: tuple[int, ...]) -> Loaded:
         raise ValueError("subject, time, value and the covariates must be different columns")
     values = table.numbers([value], missing=True)[:, 0]
     others = table.numbers([time, *covariates], np.isnan(values))
-    ids = table.text(subject, np.isnan(values))
-    if all(name is None or _WHOLE_NUMBER.fullmatch(name) for name in set(ids)):
-        ids = np.array([i and int(i) for i in ids], object)
+    ids = table.ids(subject, np.isnan(values))
     frame = pandas.DataFrame(dict(enumerate([ids, others[:, 0], values, *others[:, 1:].T])))
     return Loaded(
         frame.set_axis(list(map(table.name, used)), axis=1), table.notes, path=_path(data, folder)

@@ -9,6 +9,7 @@ import pandas
 
 from dpjax.app import cells
 
+_ABSENT = r"|NA|NaN|#N/A|#[A-Z/0]+[!?]"  # the last are a spreadsheet's errors
 _COUNTER_NAMES = ("", "id", "index", "row", "rownames", "no", "#", "unnamed: 0")
 
 
@@ -110,15 +111,25 @@ class Table:
             raise ValueError(f"{self._cell(columns[j], row)}, where a number is needed")
         return values
 
-    def text(self, column: int, missing: np.ndarray | bool = False) -> np.ndarray:
-        """A column as text. A cell may be empty, and is then None, only where `missing`."""
+    def text(
+        self, column: int, missing: np.ndarray | bool = False, absent: str = _ABSENT
+    ) -> np.ndarray:
+        """A column as text. A cell may match `absent`, and is then None, only where `missing`."""
         values = cells.trimmed(self.body[column])
-        absent = values.isin(("", "NA", "#N/A", "NaN")).to_numpy(bool)
-        if len(bad := np.flatnonzero(absent & ~np.asarray(missing))):
+        lacking = values.str.fullmatch(f"(?:{absent})").to_numpy(bool)
+        if len(bad := np.flatnonzero(lacking & ~np.asarray(missing))):
             raise ValueError(f"{self._cell(column, bad[0])}, where a value is needed")
         words = np.array(values.to_numpy(object))
-        words[absent] = None
+        words[lacking] = None
         return words
+
+    def ids(self, column: int, missing: np.ndarray) -> np.ndarray:
+        """A column of ids: integers if every row that is not `missing` has one, and else text."""
+        words = self.text(column, missing, f"{_ABSENT}|[Nn]/[Aa]")
+        numbers = {word: cells.whole_number(word or "") for word in set(words)}
+        if any(numbers[word] is None for word in set(words[~missing])):
+            return words
+        return np.array([numbers[word] for word in words], object)
 
     def _cell(self, column: int, row: int) -> str:
         value = cells.trimmed(self.body[column].iloc[[row]]).iloc[0]
