@@ -59,6 +59,12 @@ def test_vector_logarithms(values):
         assert not np.isfinite(log(np.resize([0, -1, np.inf, np.nan], 32))).any()
 
 
+@pytest.mark.parametrize("shape", [(5,), (4_096,), (9_001,), (3, 1_500), (5_000, 2)])
+def test_long_sums(shape):
+    terms = np.random.default_rng(0).integers(9, size=shape).astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(linalg.sum_last)(terms), terms.sum(-1))
+
+
 @pytest.mark.parametrize("count", [3, 20])
 def test_the_sweep_operator(count, form):
     root = np.random.default_rng(count).normal(size=(5, count + 1, 30))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.device import is_wide, put, row
+from dpjax.core.device import is_wide, put, row, window
 from dpjax.core.fusion import LIBRARY_SIZE, copied, stacked, stored
 from dpjax.core.special import log
 
@@ -80,6 +80,19 @@ def sum_rows(term: Callable[..., Array], *arrays: Array) -> Array:
         return total + some(first + trip * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
 
     return lax.fori_loop(0, trips, add, some(0, first)) if trips > 0 else some(0, first)
+
+
+def sum_last(terms: Array) -> Array:
+    """The sum along the last axis. A long one goes in windows, which one kernel can hold."""
+    n, width = terms.shape[-1], LIBRARY_SIZE // 2 // math.prod(terms.shape[:-1])
+    if is_wide() or terms.size < LIBRARY_SIZE or not width:
+        return terms.sum(-1)
+
+    def add(trip: Array, total: Array) -> Array:
+        return total + window(terms, n % width + trip * width, width, terms.ndim - 1)
+
+    first = jnp.where(np.arange(width) < n % width, terms[..., :width], 0)
+    return lax.fori_loop(0, n // width, add, first).sum(-1)
 
 
 def log_product(factors: Sequence[Array]) -> Array:

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from dpjax.core.curves import curve
 from dpjax.core.fusion import stored
-from dpjax.core.linalg import Factor, add_up, lead, packed_outer
+from dpjax.core.linalg import Factor, add_up, lead, packed_outer, sum_last
 from dpjax.core.random import Stream
 from dpjax.growth import subjects
 from dpjax.growth.state import GrowthModel, GrowthState, fixed_part
@@ -32,7 +32,7 @@ def update_population(stream: Stream, model: GrowthModel, state: GrowthState) ->
     intercepts = stored(effects[0] + deviations)
 
     residual -= fixed_part(model, effects) + subjects.by_column(intercepts, owners) * model.present
-    noise = _draw_noise(stream, model, state.noise_variance, add_up(list(residual**2)).sum())
+    noise = _draw_noise(stream, model, state.noise_variance, sum_last(add_up(list(residual**2))))
     return state._replace(
         intercepts=intercepts, effects=effects, intercept_variance=spread, noise_variance=noise
     )
@@ -43,10 +43,10 @@ def _draw_effects(
 ) -> Array:
     """μ and the effects, by generalised least squares: between subjects, and within them."""
     weight = 1 / (state.intercept_variance + state.noise_variance / model.counts)
-    precision = model.prior_precision + (packed_outer(model.design_means) * weight).sum(1)
-    shift = model.prior_shift + (model.design_means * (weight * means)).sum(1)
+    precision = model.prior_precision + sum_last(packed_outer(model.design_means) * weight)
+    shift = model.prior_shift + sum_last(model.design_means * (weight * means))
     if model.covariates is not None:
-        within = add_up(list((model.covariates * residual).swapaxes(0, 1))).sum(1)
+        within = sum_last(add_up(list((model.covariates * residual).swapaxes(0, 1))))
         precision += model.design_scatter / state.noise_variance
         shift += jnp.pad(within, (1, 0)) / state.noise_variance
     return Factor(precision).solve(shift, stream.normal((len(shift), 1))[:, 0])
@@ -55,7 +55,7 @@ def _draw_effects(
 def _draw_noise(stream: Stream, model: GrowthModel, variance: Array, squares: Array) -> Array:
     """A half-Cauchy σ is inverse-gamma in σ², given an exponential auxiliary rate."""
     rate = -jnp.log(stream.uniform((1,))[0]) / (1 / variance + model.noise_scale**-2)
-    gamma = jnp.exp(stream.log_gamma((model.counts.sum()[None] + 1) / 2)[0])
+    gamma = jnp.exp(stream.log_gamma((sum_last(model.counts)[None] + 1) / 2)[0])
     return (rate + squares / 2) / gamma
 
 
@@ -70,7 +70,7 @@ def _update_spread(
         move = (2 * u[0] - 1) * jnp.where(trip == 0, 3.0, narrow).astype(old.dtype)
         new = old * jnp.exp(move)
         before, after = old + errors, new + errors
-        likelihood = (offsets**2 * (1 / before - 1 / after) - jnp.log(after / before)).sum() / 2
+        likelihood = sum_last(offsets**2 * (1 / before - 1 / after) - jnp.log(after / before)) / 2
         prior = move / 2 + jnp.log((scale**2 + old) / (scale**2 + new))
         return jnp.where(jnp.log(u[1]) < likelihood + prior, new, old)
 

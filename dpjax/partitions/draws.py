@@ -35,7 +35,8 @@ def by_size(labels: np.ndarray) -> np.ndarray:
 
 def indicator(labels: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr_array:
     """The (len(labels), count) matrix with each row's weight at its label."""
-    return sparse.csr_array((weights, labels, np.arange(len(labels) + 1)), (len(labels), count))
+    starts = np.arange(len(labels) + 1, dtype=np.int32)  # 64-bit indices would spread to products
+    return sparse.csr_array((weights, labels.astype(np.int32), starts), (len(labels), count))
 
 
 def _numbered(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
@@ -65,6 +66,8 @@ class LabelDraws:
             raise ValueError(f"labels has over {_MOST_ENTRIES:,.0f} entries, the limit; thin it")
         labels = integer_labels(labels, "labels").reshape(-1, labels.shape[-1])
         self.num_draws, self.n = labels.shape
+        #: The narrowest type that counts points exactly. A wider one would copy the incidence.
+        self.exact = np.float32 if self.n < 2**24 else np.float64
         if apart is not None and apart.shape != (self.n,):
             raise ValueError(f"the partition must have shape ({self.n},), got {apart.shape}")
         rng, signature = np.random.default_rng(0), np.zeros(self.n, np.uint64)
@@ -97,8 +100,8 @@ class LabelDraws:
 
     def table(self, labels: np.ndarray) -> sparse.csr_array:
         """How many points each cluster of each draw shares with each cluster of unit `labels`."""
-        members = indicator(labels, self.weights.astype(np.float64), labels.max() + 1)
-        return (members.T.tocsr() @ self.incidence).T.tocsr()
+        members = indicator(labels, self.weights.astype(self.exact), labels.max() + 1)
+        return (members.T.tocsr() @ self.incidence).T.tocsr().astype(np.float64)
 
     def matches(self, labels: np.ndarray) -> np.ndarray:
         """For each cluster of each draw, the cluster of unit `labels` that holds most of it."""

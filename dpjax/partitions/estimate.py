@@ -28,7 +28,7 @@ def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
     draws, rng = search.draws, np.random.default_rng(0)
     best = search.descend(np.zeros(len(draws.weights), np.int32))
     work = draws.incidence.nnz * max(len(draws.sizes) / draws.num_draws, 8)
-    patience, idle = int(np.clip(3e6 / work, 4, 16)), 0
+    patience, idle = int(np.clip(3e6 / work, 4, 16)) if work < 1e8 else 1, 0
     for turn, index in enumerate(np.resize(rng.permutation(draws.num_draws), 4 * patience)):
         start = draws.labels[index].astype(np.int64)
         found = search.descend(start * len(start) + best.labels if turn % 2 else start)
@@ -78,7 +78,7 @@ class _Search:
 
     def _moved(self, current: _Candidate, units: np.ndarray, targets: np.ndarray) -> Any:
         """`current` with these units moved, if that is better."""
-        labels, weights = current.labels.copy(), self.draws.weights[units].astype(np.float64)
+        labels, weights = current.labels.copy(), self.draws.weights[units].astype(self.draws.exact)
         count = max(len(current.sizes), targets.max() + 1)
         change = indicator(targets, weights, count) - indicator(labels[units], weights, count)
         old = current.table
