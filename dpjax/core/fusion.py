@@ -48,8 +48,15 @@ def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
         jaxpr, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
         inputs = [leaf for leaf, keep in zip(jax.tree.leaves(args), used, strict=True) if keep]
-        run = _as_kernel(jaxpr) if _is_supported(jaxpr) else functools.partial(_evaluate, jaxpr)
-        return jax.tree.unflatten(jax.tree.structure(shapes), run(list(traced.consts), inputs))
+        traced_constants = [c for c in traced.consts if _is_argument(c)]
+
+        def evaluate(constants: list[Array], inputs: list[Array]) -> list[Array]:
+            given = iter(constants)
+            every = [next(given) if _is_argument(c) else c for c in traced.consts]
+            return list(jax.core.eval_jaxpr(jaxpr, every, *inputs))
+
+        run = _as_kernel(evaluate) if _is_supported(jaxpr) else evaluate
+        return jax.tree.unflatten(jax.tree.structure(shapes), run(traced_constants, inputs))
 
     return wrapper
 
@@ -89,11 +96,12 @@ def _is_supported(jaxpr: Any) -> bool:
     return True
 
 
-def _evaluate(jaxpr: Any, constants: list[Array], inputs: list[Array]) -> list[Array]:
-    return list(jax.core.eval_jaxpr(jaxpr, constants, *inputs))
+def _is_argument(constant: Any) -> bool:
+    """Small tables of indices and weights stay inside a kernel, where they can be folded."""
+    return isinstance(constant, Array) or constant.size > LIBRARY_SIZE
 
 
-def _as_kernel(jaxpr: Any) -> Callable[..., list[Array]]:
+def _as_kernel(evaluate: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
     # The emitter aborts on an argument that nothing reads. Unused ones are gone by now, and a
     # barrier keeps constant ones from being folded in. XLA may still simplify away the reads of
     # small ones, so one more result reads them all. That result also carries the attribute.
@@ -101,7 +109,7 @@ def _as_kernel(jaxpr: Any) -> Callable[..., list[Array]]:
     def call(constants: list[Array], inputs: list[Array]) -> tuple[list[Array], Array]:
         small = [jnp.ravel(a)[0] != 0 for a in constants + inputs if 0 < a.size <= LIBRARY_SIZE]
         witness = functools.reduce(jnp.logical_xor, small, jnp.array(True))
-        return _evaluate(jaxpr, constants, inputs), lax.optimization_barrier(witness)
+        return evaluate(constants, inputs), lax.optimization_barrier(witness)
 
     @jax.custom_batching.sequential_vmap
     def kept(constants: list[Array], inputs: list[Array]) -> list[Array]:

@@ -64,7 +64,9 @@ class LabelDraws:
             raise ValueError(f"labels must have shape (draw, n), and not be empty: {labels.shape}")
         if labels.size > _MOST_ENTRIES:
             raise ValueError(f"labels has over {_MOST_ENTRIES:,.0f} entries, the limit; thin it")
-        labels = integer_labels(labels, "labels").reshape(-1, labels.shape[-1])
+        labels = np.ascontiguousarray(integer_labels(labels, "labels")).reshape(
+            -1, labels.shape[-1]
+        )
         self.num_draws, self.n = labels.shape
         #: The narrowest type that counts points exactly. A wider one would copy the incidence.
         self.exact = np.float32 if self.n < 2**24 else np.float64

@@ -27,9 +27,12 @@ def _plain(y: Any, truncation: int) -> None:
 
 
 def _rate(name: str) -> str:
-    """ESS of K a second with warm-up counted, in a second run; compilation is given apart."""
+    """ESS of K a second with warm-up counted, over three keys; compilation is given apart."""
     data, family = standardized(dpjax.datasets.load("galaxies").to_numpy(float))
-    key, lengths = jax.random.key(0), {"num_warmup": _WARMUP, "num_samples": _SAMPLES}
+    keys, lengths = (
+        jax.random.split(jax.random.key(0), 3),
+        {"num_warmup": _WARMUP, "num_samples": _SAMPLES},
+    )
 
     def under_mcmc(kernel: Any, read: Any, *args: Any, **options: Any) -> Any:
         @jax.jit  # MCMC would otherwise compile in every run
@@ -38,16 +41,18 @@ def _rate(name: str) -> str:
             mcmc.run(key, *args)
             return read(mcmc.get_samples(group_by_chain=True))
 
-        return lambda: np.concatenate([run(own) for own in jax.random.split(key, _CHAINS)])
+        return lambda key: np.concatenate([run(own) for own in jax.random.split(key, _CHAINS)])
 
     def occupied(samples: Any) -> Any:
-        return (jnp.diff(jnp.sort(jax.random.categorical(key, samples["logits"]))) != 0).sum(-1) + 1
+        return (jnp.diff(jnp.sort(jax.random.categorical(keys[0], samples["logits"]))) != 0).sum(
+            -1
+        ) + 1
 
     if name == "plain":
         run = under_mcmc(NUTS(_plain), occupied, data[:, 0], 20)
     elif name == "nuts":
 
-        def run() -> Any:
+        def run(key: Any) -> Any:
             fit = dpjax.fit_mixture(
                 key,
                 data,
@@ -63,10 +68,11 @@ def _rate(name: str) -> str:
         run = under_mcmc(
             dpjax.models.MixtureKernel(data, family=family), lambda s: s["num_clusters"], **options
         )
-    cold, (seconds, counts) = timed(run)[0], timed(run)
+    cold, *timings = (timed(lambda: run(key)) for key in (keys[0], *keys))
+    rates = [ess(counts) / seconds for seconds, counts in timings]
     return (
-        f"{ess(counts) / seconds:,.0f} ESS/s; E[K] {counts.mean():.2f}; compilation "
-        f"{cold - seconds:.1f} s"
+        f"{np.mean(rates):,.0f} ESS/s ({min(rates):,.0f} to {max(rates):,.0f}); "
+        f"E[K] {timings[0][1].mean():.2f}; compilation {cold[0] - timings[0][0]:.1f} s"
     )
 
 
