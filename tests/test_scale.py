@@ -38,6 +38,14 @@ def test_every_chain_finds_the_groups_within_100_sweeps(key, seed, groups, rare)
         assert ari(labels, truth) > ari(best, truth) - 0.01
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_is_used_only_where_it_resolves_the_groups(seed):
+    data, truth, _ = blobs(seed, 200_000, 16, 20)
+    for spacing, dtype in ((0, np.float32), (3_000, np.float64)):
+        problem = mixture_problem(data + spacing * truth[:, None], 1.0)
+        assert problem.model(None).x.dtype == dtype
+
+
 @pytest.mark.parametrize("batch_size", [None, 4_096])
 def test_the_variational_fit_of_large_data(key, batch_size):
     data, truth, best = blobs(104, 100_000, 8, 12)

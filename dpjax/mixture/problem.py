@@ -140,7 +140,9 @@ class SearchedProblem(MixtureProblem):
         x = self.x[:, :4_096]
         labels = scattered_labels([np.random.default_rng(0)], x, 32, exactly=True)
         stats = host.cluster_statistics(self.family, x, labels.T)
-        natural = host.expected_natural(self.family, stats * (self.n / x.shape[1]))
+        # A cluster with too few rows to show its spread would look flat if it were scaled up.
+        scale = np.where(stats[0] > 3 * len(stats) ** 0.5 + 8, self.n / x.shape[1], 1)
+        natural = host.expected_natural(self.family, stats * scale)
         terms = np.abs(natural * stats / stats[0]).sum(0).max()
         reach = min(30 * max(np.abs(x).max(), 1), 1e6)  # as far as the sample speaks for
         return bool(terms * 2.0**-24 < _FLOAT32_LOGIT_ERROR and np.abs(self.x).max() < reach)

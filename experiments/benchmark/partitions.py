@@ -12,7 +12,8 @@ from experiments.benchmark.tools import (
 
 
 def _estimate(draws: np.ndarray, loss: str) -> tuple[float, np.ndarray]:
-    return timed(lambda: dpjax.estimate_partition(draws, loss=loss))
+    estimate = dpjax.estimate_partition  # imports are not timed, as salso's are not
+    return timed(lambda: estimate(draws, loss=loss))
 
 
 def partitions() -> None:
