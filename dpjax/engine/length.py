@@ -55,6 +55,13 @@ class Length:
         least, most = self.target_ess or 0, self.target_rhat or np.inf
         return not any(rhat > most or ess < least for rhat, ess in fit.convergence.values())
 
+    def longer(self, done: int, fits: Sequence[Fit]) -> int | None:
+        """How many draws to go on to, after `done` gave these fits. None is the end."""
+        assert self.max_samples
+        if done >= self.max_samples or all(map(self.is_met_by, fits)):
+            return None
+        return min(2 * done, self.max_samples)
+
     def problems(self, fits: Sequence[Fit]) -> list[str]:
         """What speaks against relying on a fit or the fits of a sweep, and what to do."""
         found = []

@@ -125,13 +125,10 @@ class Run:
         return fits
 
     def extend(self, fits: Sequence[Fit]) -> bool:
-        """Double the schedule if a target is unmet and the budget allows."""
-        assert self.length.max_samples
-        done = self.schedule.num_samples
-        if done >= self.length.max_samples or all(map(self.length.is_met_by, fits)):
-            return False
-        self.set_length(min(2 * done, self.length.max_samples))
-        return True
+        """Lengthen the schedule if a target is unmet and the budget allows."""
+        if longer := self.length.longer(self.schedule.num_samples, fits):
+            self.set_length(longer)
+        return bool(longer)
 
     def warn(self, fits: Sequence[Fit]) -> None:
         """Tell the caller of a public function about fits that should not be relied on."""

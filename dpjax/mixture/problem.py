@@ -16,6 +16,7 @@ from dpjax.engine.problem import Generators, Problem, Starts, signature
 from dpjax.families import host
 from dpjax.families.base import Family
 from dpjax.mixture.fit import MixtureFit
+from dpjax.mixture.lengths import collapsed_length, slice_length
 from dpjax.process.prior import OFF, PartitionPrior
 from dpjax.samplers import search
 from dpjax.samplers.cells import Cells, laid_out
@@ -156,10 +157,7 @@ class CollapsedProblem(MixtureProblem):
         self.lane_bytes = (1_024 if device.is_wide() else 48) * self.n + 4_096 * mixture.width
         self.lane_bytes += 32 * self.x.size * (self.cells is not None)
         chains = int(np.clip(2**20 // self.n, 64, 4_096)) if device.is_wide() else 64
-        samples = int(
-            np.clip(1.2e8 / self._slowdown / mixture.collapsed_work // 100 * 100, 200, 1_000)
-        )
-        self.default_length = Length(chains, min(samples // 2, 200), samples)
+        self.default_length = collapsed_length(chains, self._slowdown * mixture.collapsed_work)
 
     def num_lanes(self, num_chains: int) -> int:
         return vector_lanes(num_chains, self.lane_bytes)
@@ -211,11 +209,8 @@ class SliceProblem(SearchedProblem):
         super().__init__(mixture)
         self.padded = device.padded_length(self.n)
         work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
-        samples = int(np.clip(2e9 / self._slowdown / work // 100 * 100, 100, 4_000))
         chains = 4 if work < 1e8 or device.is_wide() else 2
-        self.default_length = Length(
-            num_chains=chains, num_warmup=max(samples // 4, 100), num_samples=samples
-        )
+        self.default_length = slice_length(chains, self._slowdown * work)
 
     def capacity(self, process: PartitionPrior) -> int:
         return capacity_for(process, self.n, 64 if self.mixture.width < 40 else 32)
