@@ -8,7 +8,6 @@ import pytest
 from hypothesis import settings
 
 import dpjax
-from dpjax.app import cli, commands
 from dpjax.core import device
 from dpjax.engine import driver
 from experiments.data import standardized
@@ -30,6 +29,8 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     """Runs a command in this process; returns what it printed, or raises SystemExit."""
+    from dpjax.app import cli, commands  # the samplers' tests need none of the commands' packages
+
     monkeypatch.setattr(commands, "keep_compilations", lambda: None)
     monkeypatch.chdir(tmp_path)
 

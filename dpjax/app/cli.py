@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import dataclasses
 import gc
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +56,9 @@ Loss = Annotated[
 ]
 Groups = Annotated[int | None, Option(help="Report this many groups, coarser or finer.")]
 Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
+Device = Annotated[
+    str | None, Option(help="cpu, gpu, or by default auto: whichever is estimated to be faster.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,6 +86,7 @@ def sweep(
     ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
+    device: Device = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the plan and its memory, and stop.")
     ] = False,
@@ -102,8 +107,11 @@ def sweep(
     """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
     from dpjax.app.config import parse_config, read_config
 
+    given = {"device": device} if device else {}
     checked = (
-        read_config(config) if config else parse_config({"title": "Galaxy velocities"}, Path.cwd())
+        read_config(config, **given)
+        if config
+        else parse_config({"title": "Galaxy velocities"} | given, Path.cwd())
     )
     if (
         not distributed
@@ -163,6 +171,7 @@ def mixture(
     target_rhat: TargetRhat = None,
     max_samples: MaxSamples = None,
     seed: Seed = 0,
+    device: Device = None,
     header: Header = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -228,6 +237,7 @@ def growth(
     target_rhat: TargetRhat = None,
     max_samples: MaxSamples = None,
     seed: Seed = 0,
+    device: Device = None,
     header: Header = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -326,6 +336,8 @@ def _spelling(command: str | None) -> Any:
 
 
 def _commands() -> Any:
+    # JAX would take most of every card, which other processes on this host may need too.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from dpjax.app import commands
 
     commands.keep_compilations()

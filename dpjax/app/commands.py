@@ -10,7 +10,7 @@ import platformdirs
 
 from dpjax.app import runner, spelling
 from dpjax.app.config import Config, read_config
-from dpjax.app.folder import claimed, read_manifest, refuse_as_input
+from dpjax.app.folder import claimed, read_manifest, recorded_parts, refuse_as_input
 from dpjax.app.identity import manifest_of
 from dpjax.app.plan import make_parts, make_runs
 from dpjax.app.printing import print_plan, print_report
@@ -34,7 +34,7 @@ def run_config(
     """Run a config and print what it found, or only print its plan."""
     if dry_run:
         parts = make_parts(config)
-        print_plan(parts, make_runs(parts))
+        print_plan(parts, make_runs(parts, {} if overwrite else recorded_parts(out)))
     elif report := _run(config, out, overwrite, progress=True)[1]:
         print_report(report, out)
 
@@ -44,7 +44,7 @@ def _run(
 ) -> tuple[Results, Report | None]:
     """Check the whole plan, and run what is left of it. Only process 0 makes the report."""
     parts = make_parts(config)
-    runs, rank = make_runs(parts), jax.process_index()
+    runs, rank = make_runs(parts, {} if overwrite else recorded_parts(out)), jax.process_index()
     manifest = manifest_of(config, parts, runs)
     for path in {part.data.path for part in parts if part.data and part.data.path}:
         refuse_as_input(path, out)

@@ -73,6 +73,7 @@ class Settings(_Strict):
     replicate: Annotated[int, Field(ge=0)] = 0
     concentration: Any = None  #: after checking: a list of numbers, a prior, or with `process` None
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    device: Literal["auto", "cpu", "gpu"] = "auto"
 
 
 class UrnSettings(Settings):

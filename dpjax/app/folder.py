@@ -98,14 +98,20 @@ def claim(folder: Path, manifest: dict[str, Any], overwrite: bool) -> None:
 
 def check_same_run(folder: Path, manifest: dict[str, Any]) -> None:
     """Refuse to continue a run whose draws would differ from those of `manifest`."""
-    begun = {
-        record["name"]
-        for record in manifest["parts"]
-        if not files.exists(folder / f"{record['name']}.nc")
-        and files.exists(folder / CHECKPOINTS / record["name"])
-    }
+    begun = {record["name"] for record in manifest["parts"] if _is_begun(folder, record["name"])}
     if conflict := identity.conflict(_with_visits(folder), manifest, begun):
         raise ValueError(f"{folder} holds a run with {conflict}. {_ways_out()}")
+
+
+def recorded_parts(folder: Path) -> dict[str, dict[str, Any]]:
+    """The manifest's record of each part, if the folder holds a run."""
+    if not files.exists(folder / MANIFEST):
+        return {}
+    return {record["name"]: record for record in read_manifest(folder)["parts"]}
+
+
+def _is_begun(folder: Path, name: str) -> bool:
+    return not files.exists(folder / f"{name}.nc") and files.exists(folder / CHECKPOINTS / name)
 
 
 def _with_visits(folder: Path) -> dict[str, Any]:

@@ -8,30 +8,32 @@ import numpy as np
 import pandas
 
 from dpjax.app.config import KINDS, Config
-from dpjax.app.plan import Part
-from dpjax.core import device, machine
+from dpjax.app.plan import Part, recorded_placement
 from dpjax.core.wording import option
 from dpjax.growth.cohort import Cohort
 from dpjax.results import files
 
-_SOURCES = ("data", "observed")  #: how the data are found and read; their hash stands for it
+#: The data's hash stands for how they are found and read, and the layout for the device.
+_UNCOMPARED = ("data", "observed", "device")
+_UNSHOWN = ("checkpoint_seconds", "device")
 #: The first release with today's checkpoints. Change it with the batches, states or random streams.
 _LAYOUT = "dpjax 0.2.0"
 
 
 def manifest_of(config: Config, parts: list[Part], runs: list[Any]) -> dict[str, Any]:
     """What is recorded of a run, as JSON values."""
-    where = machine.device_name() if device.is_wide() else "a CPU"
+    places = [run.placement for run in runs]
     manifest = {
         "format_version": files.FORMAT_VERSION,
         "command": config.command,
         "config": config.raw,
         "config_folder": str(config.folder),
         "versions": files.versions(),
-        "device": machine.device_name(),
-        "layout": f"{_LAYOUT} on {where}",
+        "device": "; ".join(dict.fromkeys(str(own._replace(reason="")) for own in places)),
+        "layout": _LAYOUT,
         "parts": [
-            part.record() | _hashes(part, run) for part, run in zip(parts, runs, strict=True)
+            part.record() | _hashes(part, run) | {"placement": run.placement._asdict()}
+            for part, run in zip(parts, runs, strict=True)
         ],
     }
     return dict(json.loads(json.dumps(manifest)))
@@ -69,13 +71,23 @@ def conflict(old: dict[str, Any], new: dict[str, Any], begun: set[str]) -> str |
                 "checkpoints for subjects whose ids sort in another order. Its draws are kept if "
                 "you finish it with the old ids, and then correct them"
             )
-    # On accelerators the batches depend on the devices too.
-    if begun and old["layout"] != new["layout"]:
-        return (
-            f"checkpoints from {old['layout']}, which {new['layout']} cannot continue. Its draws "
-            f"are kept, and {old['layout']} can finish it"
-        )
+    for before, after in zip(old["parts"], new["parts"], strict=True):
+        was, now = _layout(old, before), _layout(new, after)
+        if after["name"] in begun and was != now:
+            return (
+                f"checkpoints from {was}, which {now} cannot continue. Its draws "
+                f"are kept, and {was} can finish it"
+            )
     return None
+
+
+def _layout(manifest: dict[str, Any], record: dict[str, Any]) -> str:
+    """What decides a part's batches and its rounding."""
+    if "placement" not in record:
+        return str(manifest["layout"])
+    own = recorded_placement(record)
+    where = f"{own.count} x {own.name}, {own.memory:,} bytes each" if own.is_wide else "a CPU"
+    return f"{manifest['layout']} on {where}"
 
 
 def shown(manifest: dict[str, Any]) -> Any:
@@ -93,7 +105,7 @@ def _given(value: Any) -> Any:
     """A config without what was left unset, or has no effect on any result."""
     if not isinstance(value, dict):
         return value
-    return {k: _given(v) for k, v in value.items() if v is not None and k != "checkpoint_seconds"}
+    return {k: _given(v) for k, v in value.items() if v is not None and k not in _UNSHOWN}
 
 
 def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
@@ -101,7 +113,7 @@ def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> list[str
     if before["kind"] != after["kind"]:
         return ["the kind of experiment"]
     before = KINDS[after["kind"]].model_construct().model_dump(mode="json") | before
-    return [key for key in after if key not in _SOURCES and before[key] != after[key]]
+    return [key for key in after if key not in _UNCOMPARED and before[key] != after[key]]
 
 
 def _hashes(part: Part, run: Any) -> dict[str, str]:

@@ -1,16 +1,19 @@
 """A config's grid as parts: each is one point of the grid, with all its concentration values."""
 
+import collections
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from dpjax.app import build, cohorts, sources
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
 from dpjax.core.machine import host_memory_bytes
+from dpjax.core.placement import Placement, accelerators, cpu, gpu
 from dpjax.core.wording import option
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Problem
-from dpjax.engine.run import Run
+from dpjax.engine.run import Run, place
 from dpjax.families.categorical import Categorical
 from dpjax.families.product import Product
 from dpjax.growth.api import growth_problem
@@ -32,8 +35,15 @@ class Part:
         """Equal to the words of `jax.random.key(seed)` for the first replicate."""
         return self.settings.replicate, self.settings.seed
 
-    def run(self) -> Any:
-        """A `Run`, or an `UrnRun`. Making it checks the settings and the memory."""
+    def run(self, recorded: dict[str, Any] | None = None) -> Any:
+        """A `Run` in the place that its `recorded` part names, or an `UrnRun`."""
+        run = self.unplaced_run()
+        if isinstance(run, Run):
+            place([run], recorded_placement(recorded) if recorded else self.settings.device)
+        return run
+
+    def unplaced_run(self) -> Any:
+        """A `Run` that waits for its place, or an `UrnRun`. Making it checks the settings."""
         own = self.settings
         if isinstance(own, UrnSettings):
             from dpjax.app.urns import UrnRun  # NumPyro is slow to import
@@ -72,7 +82,7 @@ class Part:
             **own.model_dump(include={field.name for field in dataclasses.fields(Length)})
         )
         has_fellows, same_data = "replicate" in self.axes, own.data.simulate is None
-        return Run(problem, self.seed, length, grid, shares_lanes=has_fellows, same_model=same_data)
+        return Run(problem, self.seed, length, grid, has_fellows, same_data, device=None)
 
     def in_format_1(self) -> "Part":
         """As it was then: growth had even knots by default, and no γ or outliers."""
@@ -128,15 +138,41 @@ def make_parts(config: Config) -> list[Part]:
     return parts
 
 
-def make_runs(parts: list[Part]) -> list[Any]:
-    """Every part's run. Each holds its own working copies of the data."""
+def recorded_placement(record: dict[str, Any]) -> Placement:
+    """Where a manifest says that a part runs. One that does not say is from a CPU."""
+    own = record.get("placement")
+    return Placement(**own) if own and own["kind"] == "gpu" else cpu("where it was begun")
+
+
+def make_runs(parts: list[Part], begun: Mapping[str, dict[str, Any]] = {}) -> list[Any]:
+    """Every part's run. Each holds its own working copies of the data.
+
+    Replicates are placed together. A part that has a record in `begun` keeps its place if it can.
+    """
     held = sum(32 * part.data.values.size for part in parts if part.data)
     if held > 0.5 * host_memory_bytes():
         raise ValueError(
             f"the {len(parts):,} parts need about {held / 1e9:,.1f} GB of memory for their data; "
             "split the grid over several configs"
         )
-    return [part.run() for part in parts]
+    runs, fellows = [part.unplaced_run() for part in parts], collections.defaultdict(list)
+    for part, run in zip(parts, runs, strict=True):
+        fellows[repr(part.axes | {"replicate": None})].append((part, run))
+    for group in fellows.values():
+        asked, own = group[0][0].settings.device, [run for _, run in group]
+        earlier = (recorded_placement(begun[part.name]) for part, _ in group if part.name in begun)
+        where = next((old for old in earlier if _may_keep(old, asked)), None)
+        if isinstance(own[0], Run):
+            place(own, where or asked)
+        else:
+            for run in own:
+                run.placement = where or run.placement
+    return runs
+
+
+def _may_keep(old: Placement, asked: str) -> bool:
+    is_here = not old.is_wide or (accelerators() and gpu().name == old.name)
+    return bool(is_here) and asked in ("auto", old.kind)
 
 
 def _cells_for(settings: Any) -> sources.Cells:

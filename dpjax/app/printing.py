@@ -1,5 +1,6 @@
 """Plans and reports on the terminal."""
 
+import collections
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from rich.text import Text
 from dpjax.app.plan import Part
 from dpjax.app.report import Report, format_cell
 from dpjax.app.terminal import printable
-from dpjax.core import machine
 from dpjax.engine.run import Run
 
 _SHOWN = {
@@ -43,10 +43,11 @@ def print_plan(parts: list[Part], runs: list[Any]) -> None:
         draws, working = run.memory()
         rows.append(row | {"draws MB": draws / 1e6, "working MB": working / 1e6})
     _print_table(pandas.DataFrame(rows))
+    for where, count in collections.Counter(str(run.placement) for run in runs).items():
+        _say(f"{count:,} part{'s' * (count > 1)} on {where}.")
     _say(
-        f"{len(runs)} part{'s' * (len(runs) > 1)} on {machine.device_name()}. Peak memory is about "
-        f"{max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of "
-        f"{machine.memory_bytes() / 1e9:.0f} GB. Nothing was run."
+        f"Peak memory is about {max(sum(run.memory()) for run in runs) / 1e9:.2f} GB of "
+        f"{min(run.placement.memory for run in runs) / 1e9:.0f} GB. Nothing was run."
     )
 
 

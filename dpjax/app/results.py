@@ -93,20 +93,20 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     """
     folder = Path(folder)
     results = Results(folder, manifest := folders.read_manifest(folder), {})
-    hashes = {
-        record["name"]: record["data_sha256"]
+    records = {
+        record["name"]: record
         for record in manifest["parts"]
         if record["settings"]["kind"] != "urn"
         and not results.is_finished(record["name"])
         and (folder / folders.CHECKPOINTS / record["name"]).exists()
     }
-    if not hashes:
+    if not records:
         return results
     with contextlib.suppress(FileNotFoundError):
         for part in make_parts(parse_config(manifest["config"], Path(manifest["config_folder"]))):
-            if part.data and part.data.digest == hashes.get(part.name):
+            if part.data and part.data.digest == records.get(part.name, {}).get("data_sha256"):
                 begun = part.in_format_1() if manifest["format_version"] == 1 else part
-                job = Resumable(part, begun.run(), folder)
+                job = Resumable(part, begun.run(records[part.name]), folder)
                 if fits := job.saved_fits():
                     results.in_memory[part.name] = job.result(fits)
     return results

@@ -16,7 +16,7 @@ from dpjax.core.random import generator
 from dpjax.process.hierarchical import HierarchicalBase
 from dpjax.process.laws import expected_num_clusters, variance_num_clusters
 from dpjax.process.sizes import cluster_sizes
-from dpjax.process.urn import simulate_urns
+from dpjax.process.urn import simulate_urns, urn_placement
 from dpjax.results import files
 from dpjax.sweep.checkpoints import Pieces
 
@@ -47,6 +47,9 @@ class UrnRun:
         if self.observed is not None and not shape and self.observed.shape[1] == 1:
             self.observed = self.observed[:, 0]
         self.kept = min(self.settings.keep_urns, self.settings.num_urns)
+        own = self.settings
+        entries = len(own.concentration) * own.num_urns * own.num_draws * self.width
+        self.placement = urn_placement(own.device, 0 if self._counts_only else entries)
         self.check_memory()
 
     def memory(self) -> tuple[int, int]:
@@ -122,7 +125,8 @@ class UrnRun:
         }
         if self._counts_only:
             return {"num_clusters": cluster_sizes(key, alpha, **sizes).num_clusters}
-        urns = simulate_urns(key, alpha, self.base, observed=self.observed, **sizes)
+        sizes |= {"observed": self.observed, "device": self.placement.kind}
+        urns = simulate_urns(key, alpha, self.base, **sizes)
         kept = {
             name: np.array(getattr(urns, name)[: max(self.kept - start, 0)])
             for name in ("values", "labels")

@@ -24,43 +24,60 @@ R = TypeVar("R")
 #: ``with wide(True):`` runs the accelerator's algorithms on any device. Part of jit's cache key.
 wide = jax.make_user_context(default_value=None)
 
+#: For vectors of 32 lanes. At its highest level LLVM unrolls short loops before it vectorises them.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
+#: Kernels that are picked by timing could differ between processes, and with them the rounding.
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0}
+
 
 def is_wide() -> bool:
     """Whether the accelerator's algorithms are in force."""
-    return jax.default_backend() != "cpu" if wide.value is None else wide.value
+    return not _is_on_cpu() if wide.value is None else wide.value
+
+
+def _is_on_cpu() -> bool:
+    chosen = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return bool(getattr(chosen, "platform", chosen) == "cpu")
+
+
+def host_device() -> Any:
+    """The CPU, unless JAX was told to leave it out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
 
 
 def tuned_jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
-    """`jax.jit` for a whole program, with the options that suit vectors of 32 lanes.
-
-    At its highest level LLVM unrolls short loops before it can vectorise them.
-    """
-    tuning = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
-    on_cpu = jax.jit(function, compiler_options=tuning, **options)
-    elsewhere = jax.jit(function, **options)
+    """`jax.jit` for a whole program, with the options that suit the device."""
+    on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
+    on_gpu = jax.jit(function, compiler_options=GPU_OPTIONS, **options)
 
     @functools.wraps(function)
     def call(*args: Any) -> R:
         forks.refuse()
-        return (on_cpu if jax.default_backend() == "cpu" else elsewhere)(*args)
+        return (on_cpu if _is_on_cpu() else on_gpu)(*args)
 
     return call
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:
-    """Allow 64-bit types inside `function`, and for this thread only."""
+    """For small steps between which the host decides: run on the CPU, with 64-bit types allowed.
+
+    That holds for this thread only. On a GPU each would be a launch and a wait.
+    """
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         forks.refuse()
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(host_device()), wide(None):
             return function(*args, **kwargs)
 
     return call
 
 
 def float64_inside(function: Callable[..., R]) -> Callable[..., R]:
-    """`in_float64` for a part of a caller's program, whose arguments and results are its own types.
+    """64-bit types in a part of a caller's program, whose arguments and results are its own types.
 
     JAX applies `vmap` to a traced program later, when 64-bit types would no longer be allowed.
     A CPU maps in a loop, where each call keeps its own trip counts and its updates in place.
@@ -107,9 +124,7 @@ def each_lane(function: Callable[..., R], *arguments: Any) -> R:
 
 
 def if_any(lanes: Array, function: Callable[[T], T], value: T) -> T:
-    """`function(value)`, which changes only these lanes; a CPU skips it if there are none."""
-    if is_wide():
-        return function(value)
+    """`function(value)`, which changes only these lanes. It is skipped if there are none."""
     # A conditional would copy `value`, and a loop updates it in place.
     return lax.fori_loop(
         jnp.int32(0), lanes.any().astype(jnp.int32), lambda _, v: function(v), value

@@ -66,6 +66,11 @@ def stored(value: Array) -> Array:
     return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
 
 
+def launched(value: R) -> R:
+    """`value`, computed once on an accelerator, where XLA would copy its code into each reader."""
+    return lax.optimization_barrier(value) if is_wide() else value
+
+
 def stacked(rows: Any) -> Array:
     """`rows` as one array. XLA's CPU backend leaves scalar what it computes in a concatenation."""
     if isinstance(rows, Array):

@@ -19,6 +19,7 @@ from dpjax.core.fusion import LIBRARY_SIZE, copied, stacked, stored
 from dpjax.core.special import log
 
 LARGEST_UNROLLED = 6
+LARGEST_FUSED = 13  #: unrolled where an accelerator then needs one launch for the whole of it
 _ROWS_AT_ONCE = 8
 
 
@@ -125,6 +126,12 @@ def sweep_out(packed: Array, count: int) -> tuple[Array, Array]:
     It turns [[A, B], [Bᵀ, C]] into [[−A⁻¹, A⁻¹ B], [Bᵀ A⁻¹, C − Bᵀ A⁻¹ B]].
     """
     size = packed_size(len(packed))
+    if is_wide() and count == size > LARGEST_UNROLLED:
+        factor = Factor(packed)
+        identity = jnp.expand_dims(jnp.eye(size, dtype=packed.dtype), range(2, packed.ndim + 1))
+        root = factor.forward(jnp.broadcast_to(identity, (size, size, *packed.shape[1:])))
+        inverse = (root[:, None] * (root / factor.pivots[:, None])[:, :, None]).sum(0)
+        return -pack(inverse), factor.pivots
     left, right = (side.astype(np.uint32) for side in np.tril_indices(size))
     batch = tuple(range(1, packed.ndim))
 
@@ -179,6 +186,11 @@ class Factor:
         """L⁻ᵀ vector. Axes between the first and the batch hold several vectors."""
         return stacked(self._substitute(vector, transpose=True))
 
+    def quadratic(self, vector: Any) -> Array:
+        """vectorᵀ A⁻¹ vector."""
+        forward = self._substitute(vector, transpose=False)
+        return add_up(forward[j] ** 2 / self.pivots[j] for j in range(self.size))
+
     def solve(self, vector: Any, noise: Any = None) -> Array:
         """A⁻¹ vector; with standard normal `noise`, a draw from N(A⁻¹ vector, A⁻¹)."""
         forward, pivots = self._substitute(vector, transpose=False), self.pivots
@@ -197,6 +209,8 @@ class Factor:
         vector = stacked(vector)
         if is_wide():
             lower = jnp.moveaxis(self.lower, (0, 1), (-2, -1))
+            if vector.ndim == self.pivots.ndim:
+                vector = jnp.broadcast_to(vector, self.pivots.shape)
             several = jnp.moveaxis(
                 vector.reshape(self.size, -1, *lower.shape[:-2]), (0, 1), (-2, -1)
             )

@@ -1,12 +1,13 @@
-"""The machine that we run on: its cores or accelerators, its memory, and work spread over them."""
+"""The machine that we run on: its cores, its memory, and work spread over them."""
 
 import contextvars
 import functools
 import math
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -21,36 +22,29 @@ _cpu_limit = functools.cache(cgroups.cpu_limit)
 _memory_limit = functools.cache(cgroups.memory_limit)
 
 
-def num_workers() -> int:
-    """How many computations can run at once: accelerators, or else the cores that we may use."""
-    if jax.default_backend() != "cpu":
-        return jax.local_device_count()
+def num_cores() -> int:
+    """How many cores we may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _cpu_limit()))
 
 
-def placement(index: int) -> jax.sharding.Sharding:
-    """Where the `index`-th independent piece of work runs: on this process's devices in turn."""
-    devices = jax.local_devices()
-    return jax.sharding.make_single_device_sharding(devices[index % len(devices)])
-
-
 def in_threads(
-    function: Callable[[T], R], items: Sequence[T], most_at_once: float = math.inf
+    function: Callable[[T], R], items: Sequence[T], num_threads: int | None = None
 ) -> list[R]:
     """`function` of each item, on worker threads that keep the caller's settings.
 
     A failure or an interrupt stops the workers at their next `stopping.check()`. An interrupt does
     not wait for that, since they may be compiling.
     """
-    x64, is_forced = jax.config.jax_enable_x64, wide.value  # type: ignore[attr-defined]
+    config: Any = jax.config
+    x64, where, is_forced = config.jax_enable_x64, config.jax_default_device, wide.value
 
     def call(item: T) -> R:
         stopping.check()
-        with jax.enable_x64(x64), wide(is_forced):
+        with jax.enable_x64(x64), jax.default_device(where), wide(is_forced):
             return function(item)
 
-    pool = futures.ThreadPoolExecutor(int(min(num_workers(), most_at_once)))
+    pool = futures.ThreadPoolExecutor(num_threads or num_cores())
     try:
         with stopping.scope() as request:
             tasks = [pool.submit(contextvars.copy_context().run, call, item) for item in items]
@@ -74,12 +68,6 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [function(items[0])] if len(items) == 1 else in_threads(function, items)
 
 
-def memory_bytes() -> int:
-    """The memory of the device that computations run on."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return int(limit) if limit else host_memory_bytes()
-
-
 def host_memory_bytes() -> int:
     """The memory that we may use on this machine, where draws are collected."""
     import psutil
@@ -87,11 +75,10 @@ def host_memory_bytes() -> int:
     return int(min(psutil.virtual_memory().total, _memory_limit()))
 
 
-def device_name() -> str:
-    """The device in words, such as ``1 x NVIDIA H100``."""
-    if jax.default_backend() == "cpu":
-        return f"CPU, {num_workers()} cores"
-    return f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
+@functools.cache
+def has_nvidia_driver() -> bool:
+    """Whether the machine seems to have a GPU, whether or not JAX can use it."""
+    return shutil.which("nvidia-smi") is not None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.core.device import is_wide
 from dpjax.core.fusion import stored
 from dpjax.core.random import Stream
 
@@ -40,4 +41,4 @@ def metropolis(
         return chosen, count + accepted
 
     count = jnp.zeros(jax.tree.leaves(start)[-1].shape, jnp.int32)
-    return lax.fori_loop(0, steps, step, (start, count))
+    return lax.fori_loop(0, steps, step, (start, count), unroll=is_wide())

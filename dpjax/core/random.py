@@ -6,6 +6,7 @@ how many cluster slots there are, and a stretch that is redone with more slots r
 exactly. It is plain elementwise arithmetic, which fuses into the loop that uses it.
 """
 
+import functools
 import hashlib
 from typing import Any, Protocol
 
@@ -16,7 +17,7 @@ from jax import Array, lax
 
 from dpjax.core import forks
 from dpjax.core.device import is_wide
-from dpjax.core.fusion import stored
+from dpjax.core.fusion import launched, stored
 from dpjax.core.special import log
 
 _MULTIPLIER = np.uint32(0xD256D193)
@@ -129,22 +130,27 @@ class Stream:
         d = concentration.astype(self.dtype) + 2 / 3  # draw at shape + 1, then step down
         rough = d.astype(jnp.float32)  # enough for log(variate / d), which shrinks as d grows
 
-        def attempt(state: tuple[Any, Array]) -> tuple[Any, Array]:
-            count, value = state
+        def attempt(count: Any) -> Array:
+            """log(variate / d), or NaN where it is rejected."""
             stream = tries.fold(count)
             x = stream.normal(shape)
             step = x * lax.rsqrt(9 * rough)
             log_v = 3 * jnp.log1p(step)
             excess = step * (3 + step * (3 + step))  # v - 1
             accept = jnp.log(stream.uniform(shape)) < x * x / 2 + rough * (log_v - excess)
-            return count + 1, jnp.where(accept & jnp.isnan(value), log_v, value)
+            return jnp.where(accept, log_v, jnp.nan)
 
-        state: Any = (0, jnp.full_like(rough, jnp.nan))
+        def first(earlier: Array, later: Array) -> Array:
+            return jnp.where(jnp.isnan(earlier), later, earlier)
+
         if is_wide():
-            tried = lax.fori_loop(0, _GAMMA_TRIES, lambda _, s: attempt(s), state)
+            log_v = functools.reduce(first, launched(jax.vmap(attempt)(np.arange(_GAMMA_TRIES))))
         else:
-            tried = lax.while_loop(lambda s: (s[0] < 64) & jnp.isnan(s[1]).any(), attempt, state)
-        log_v = tried[1]
+            log_v = lax.while_loop(
+                lambda s: (s[0] < 64) & jnp.isnan(s[1]).any(),
+                lambda s: (s[0] + 1, first(s[1], attempt(s[0]))),
+                (0, jnp.full_like(rough, jnp.nan)),
+            )[1]
         step_down = jnp.log(tries.uniform(shape)) / concentration.astype(self.dtype)
         return log(d) + jnp.where(jnp.isnan(log_v), 0, log_v) + step_down
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.core import stopping
+from dpjax.core.placement import Placement
 from dpjax.samplers.kernel import Kernel
 
 Draws = dict[str, np.ndarray]
@@ -30,12 +31,14 @@ class Schedule:
 class Batch:
     """Some chains of one run, and how far they have come."""
 
-    #: Returns the kernel and the first state; given a kernel, the first state for that one.
-    start: Callable[[Kernel | None], tuple[Kernel, Any]]
+    #: Returns the kernel and the first state; given a kernel, the first state for that one. With
+    #: ``is_blank=True`` only the state's structure is right.
+    start: Callable[..., tuple[Kernel, Any]]
     model: Any
     words: np.ndarray  #: (2, chains)
     lanes: int  #: the width of the computation that it runs in
     num_rows: int
+    placement: Placement
     #: Batches with an equal likeness share a computation. None runs alone.
     likeness: Hashable | None = None
     models_differ: bool = False  #: among those, so that each lane needs its own

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dpjax.core.placement import Cost
 from dpjax.engine.batch import Draws
 from dpjax.engine.length import Length
 from dpjax.process.prior import PartitionPrior
@@ -28,10 +29,9 @@ class Problem(abc.ABC):
     draw_bytes: int  #: of the variables with an entry for each row, in one draw
     most_large_draws: float = np.inf  #: how many of those are worth keeping, over all chains
     lane_bytes: int  #: that one chain needs while it runs
-
-    @abc.abstractmethod
-    def num_lanes(self, num_chains: int) -> int:
-        """How many of `num_chains` chains run as one batch."""
+    cpu_lanes = 1  #: the chains of a batch on a CPU
+    most_lanes = 16_384  #: and the most on a GPU
+    cost: Cost | None = None  #: None for a method that a GPU does not speed up
 
     @abc.abstractmethod
     def capacity(self, process: PartitionPrior) -> int:
@@ -50,6 +50,10 @@ class Problem(abc.ABC):
         self, model: Any, kernel: Kernel, learned: Starts, rngs: Generators
     ) -> tuple[Kernel, Any]:
         """`kernel`, with more slots if need be, and a first state with a lane for each rng."""
+
+    def blank_state(self, model: Any, kernel: Kernel, learned: Starts, rngs: Generators) -> Any:
+        """A state of the right structure, for a checkpoint to fill. Override a costly `start`."""
+        return self.start(model, kernel, learned, rngs)[1]
 
     @abc.abstractmethod
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dpjax.core import device, machine
+from dpjax.core import device, machine, placement
+from dpjax.core.placement import Placement
 from dpjax.core.random import generator, lane_words
 from dpjax.core.wording import option
 from dpjax.engine import driver
@@ -27,7 +28,6 @@ _Chain = tuple[PartitionPrior, int]
 _LARGE_BYTES = 2**27  #: kept of the variables with an entry for each row, in one fit
 _LARGE_BYTES_IN_SWEEP = 2**25
 _SCALAR_BYTES = 80  #: for one draw of all scalars, in its chunk and then in the fit
-_WIDEST = 16_384  #: lanes in a computation that several runs share
 
 
 class Run:
@@ -45,12 +45,14 @@ class Run:
         shares_lanes: bool = False,
         same_model: bool = False,
         num_fellows: int = 1,
+        device: str | None = "auto",
     ) -> None:
         """Given `concentrations`, there are chains at each, in place of the problem's own.
 
         With `shares_lanes`, the chains may run beside those of other runs that have it. With
         `same_model` too, only beside runs of an equal model: the program is then that of a run
         alone, and rounds as it does. The budget for labels is shared between `num_fellows` runs.
+        With no `device`, the run waits for `place`.
         """
         self.problem, self.seed, self.asked = problem, seed, length
         self.length, self.shares_lanes = length.completed(problem.default_length), shares_lanes
@@ -66,30 +68,47 @@ class Run:
         assert self.length.num_chains and self.length.num_samples
         self.num_chains = self.length.num_chains
         self.set_length(self.length.num_samples)
-        if num_fellows == 1:
-            check_memory([self])
+        self.placement: Placement
+        self.num_sharing = (
+            self.total_chains
+        )  #: the chains that are spread over the devices together
+        if device is not None:
+            place([self], device)
+
+    @property
+    def total_chains(self) -> int:
+        """Over all concentrations."""
+        return len(self.grid) * self.num_chains
 
     def memory(self) -> tuple[int, int]:
         """About how many bytes the run needs: on the host for draws, and on each device."""
         draws, each, batches = self.sizes()
-        at_once = 1 if device.is_wide() else min(machine.num_workers(), batches, self.most_at_once)
-        return draws, int(at_once) * each
+        cards = len(self.placement.devices)
+        return draws, -(-min(self.most_at_once, batches) // cards) * each
 
     @property
-    def most_at_once(self) -> float:
-        """How many batches fit in memory side by side. An accelerator has its own for each."""
-        draws, each, _ = self.sizes()
-        return (
-            np.inf if device.is_wide() else max((0.8 * machine.memory_bytes() - draws) // each, 1)
-        )
+    def most_at_once(self) -> int:
+        """How many batches run side by side: as many as there are threads for, if they fit."""
+        (draws, each, _), where = self.sizes(), self.placement
+        room = 0.8 * where.memory - (0 if where.is_wide else draws)
+        return min(max(int(room // each), 1) * len(where.devices), where.num_threads)
 
     def sizes(self) -> tuple[int, int, int]:
         """The bytes of all draws, the bytes of a running batch, and the number of batches."""
-        chains, schedule = len(self.grid) * self.num_chains, self.schedule
+        chains, schedule = self.total_chains, self.schedule
         large = 2 * -(-schedule.num_samples // schedule.stride) * self.problem.draw_bytes
-        lanes = self.problem.num_lanes(chains)
         draws = chains * (large + schedule.num_samples * _SCALAR_BYTES)
-        return draws, lanes * self.problem.lane_bytes, -(-chains // lanes)
+        with self.placement.entered():
+            lanes = self._lanes(self.num_sharing)
+            return draws, lanes * self.problem.lane_bytes, -(-chains // lanes)
+
+    def _lanes(self, chains: int) -> int:
+        """The width of the batches. On GPUs they are the fewest that give each an equal share."""
+        problem, where = self.problem, self.placement
+        if not where.is_wide:
+            return problem.cpu_lanes
+        most = min(problem.most_lanes, max(where.memory // 4 // problem.lane_bytes, 1))
+        return -(-chains // (-(-chains // (most * where.count)) * where.count))
 
     def execute(self, progress: bool = False) -> list[Fit]:
         """Sample until the targets are met, and return one fit for each concentration."""
@@ -110,7 +129,7 @@ class Run:
             "key": list(self.seed),
             "num_warmup": schedule.num_warmup,
             "versions": files.versions(),
-            "device": machine.device_name(),
+            "device": str(self.placement),
         }
         common = {
             "stride": schedule.stride,
@@ -148,50 +167,81 @@ class Run:
     @functools.cached_property
     def batches(self) -> list[Batch]:
         """The chains, cut to the width of a computation."""
-        problem, model, batches = self.problem, self.problem.model(), []
+        with self.placement.entered():
+            return list(self._cut(self.problem.model()))
+
+    def _cut(self, model: Any) -> Iterator[Batch]:
+        problem, where = self.problem, self.placement
         likeness = problem.likeness(model) if self.shares_lanes else None
         if likeness and self.same_model:
             likeness = likeness, signature(model, model)
         capacities = {process: problem.capacity(process) for process in self.processes}
         # A CPU pays only for the slots in use, so one capacity, and one compilation, serves all.
-        if not device.is_wide() and not problem.kernel(8).restarts:
+        if not where.is_wide and not problem.kernel(8).restarts:
             capacities = dict.fromkeys(self.processes, max(capacities.values()))
         for capacity, processes in itertools.groupby(self.processes, capacities.__getitem__):
             chains = list(itertools.product(processes, range(self.num_chains)))
-            lanes = problem.num_lanes(_WIDEST * machine.num_workers() if likeness else len(chains))
+            lanes = self._lanes(self.num_sharing if likeness else len(chains))
             shared = likeness if len(chains) % lanes else None  # full batches have no room
             for first in range(0, len(chains), lanes):
                 own = chains[first : first + lanes]
                 words = lane_words(self._generators("sweeps", own))
                 start = functools.partial(self._start, model, capacity, own)
-                batches.append(
-                    Batch(start, model, words, lanes, problem.n, shared, not self.same_model)
+                yield Batch(
+                    start, model, words, lanes, problem.n, where, shared, not self.same_model
                 )
-        return batches
 
     def _start(
-        self, model: Any, capacity: int, chains: list[_Chain], kernel: Kernel | None
+        self,
+        model: Any,
+        capacity: int,
+        chains: list[_Chain],
+        kernel: Kernel | None,
+        is_blank: bool = False,
     ) -> tuple[Kernel, Any]:
         rngs = self._generators("start", chains)
         firsts = [process.first(rng.normal) for (process, _), rng in zip(chains, rngs, strict=True)]
         learned = {name: np.array([first[name] for first in firsts], float) for name in firsts[0]}
         kernel = kernel or self.problem.kernel(capacity, self.schedule.num_warmup)
+        if is_blank:
+            return kernel, self.problem.blank_state(model, kernel, learned, rngs)
         return self.problem.start(model, kernel, learned, rngs)
 
     def _generators(self, use: str, chains: list[_Chain]) -> list[np.random.Generator]:
         return [generator(self.seed, use, process.stream_name, index) for process, index in chains]
 
 
-def check_memory(runs: Sequence[Run]) -> None:
+def place(runs: Sequence[Run], device: str | Placement) -> None:
+    """Put runs that share their lanes in one place, and refuse them if they cannot fit there."""
+    if isinstance(device, Placement):
+        where = device
+    else:
+        jobs = [(run.problem.cost, run.total_chains, _likely_sweeps(run.length)) for run in runs]
+        where = placement.for_chains(device, jobs, runs[0].problem.cpu_lanes)
+    chains = sum(run.total_chains for run in runs)
+    for run in runs:
+        run.placement, run.num_sharing = where, chains
+    _check_memory(runs)
+
+
+def _likely_sweeps(length: Length) -> float:
+    """With targets, the geometric mean of the fewest and the most."""
+    assert length.num_samples and length.max_samples
+    most = length.max_samples if length.target_rhat else length.num_samples
+    return (length.num_warmup or 0) + (length.num_samples * most) ** 0.5
+
+
+def _check_memory(runs: Sequence[Run]) -> None:
     """Refuse runs that cannot fit, even with one batch at a time."""
     draws, each, _ = np.array([run.sizes() for run in runs], float).T
+    here = placement.gpu() if runs[0].placement.is_wide else placement.cpu()
     fewer = f"lower {option('num_chains')} or {option('num_samples')}"
     lighter = f", or {option('method', 'slice')}" * (
         runs[0].problem.method in ("collapsed", "nuts")
     )
     for need, have, remedy in (
         (draws.sum(), machine.host_memory_bytes(), f"keep fewer draws: {fewer}"),
-        (each.max(), machine.memory_bytes(), f"use fewer rows or columns{lighter}"),
+        (each.max(), here.memory, f"use fewer rows or columns{lighter}"),
     ):
         if need > 0.8 * have:
             raise ValueError(

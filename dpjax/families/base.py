@@ -86,6 +86,8 @@ class Family(Columns, abc.ABC):
 
     def log_predictive(self, stats: Array, x: Array) -> Array:
         """log p(x | the cluster's points) − log h(x). Override it where there is a faster form."""
+        if type(self).predictive is not Family.predictive:
+            return self.predictive(x)(self.summarize(stats))
         return self.log_marginal(stats + self.statistics(x)) - self.log_marginal(stats)
 
     def summarize(self, stats: Array) -> Any:

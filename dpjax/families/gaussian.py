@@ -18,10 +18,13 @@ from dpjax.columns.continuous import JointColumns
 from dpjax.columns.whitener import root_and_mean
 from dpjax.core.fusion import stored
 from dpjax.core.linalg import (
+    LARGEST_FUSED,
+    Factor,
     add_up,
     kept_definite,
     lead,
     log_pivots,
+    log_product,
     pack,
     packed_outer,
     quadratic_weights,
@@ -77,19 +80,18 @@ class Gaussian(JointColumns, Family):
             - d / 2 * change[0]
         )
 
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        """From a factor of M, for a third of the work of its inverse."""
+        factor = Factor(self._moments(stats), LARGEST_FUSED)
+        height, power, shrink = self._student(stats, factor.pivots)
+        return height - power * log(shrink * (1 + factor.quadratic([1, *x])))
+
     def summarize(self, stats: Array) -> tuple[Array, Array, Array]:
         """The multivariate Student t density: log height − power × log(form · T(x))."""
-        d, df = len(self.mean), self.df + stats[0]
-        swept, pivots = sweep_out(self._moments(stats), d + 1)
-        shrink = pivots[0] / (pivots[0] + 1)
-        # Γ((df + 1) / 2)² / Γ((df + 1 − d) / 2)², as one factor of moderate size for each column.
-        gammas = (df - 1) / 2 - lead(np.arange(d) // 2, stats)
-        if d % 2:
-            odd = half_step_ratio_squared((df + 1 - d) / 2)
-            gammas = jnp.where(lead(np.arange(d), stats) == d - 1, odd, gammas)
-        height = sum_rows(log, gammas * (shrink / math.pi) / pivots[1:]) / 2
+        swept, pivots = sweep_out(self._moments(stats), len(self.mean) + 1)
+        height, power, shrink = self._student(stats, pivots)
         form = (lead(np.arange(len(stats)) == 0, stats) - quadratic_weights(swept)) * shrink
-        return height, (df + 1) / 2, form
+        return height, power, form
 
     def predictive(self, x: Array) -> Callable[[Any], Array]:
         features = stored(self.statistics(x))
@@ -127,6 +129,21 @@ class Gaussian(JointColumns, Family):
 
     def students(self, summary: Any) -> list[Student]:
         return [Student(symmetric(unpack(summary[2])), summary[1])]
+
+    def _student(self, stats: Array, pivots: Any) -> tuple[Array, Array, Array]:
+        """The log height, the power, and the factor of 1 + zᵀ M⁻¹ z in the predictive density."""
+        d, df = len(self.mean), self.df + stats[0]
+        shrink = pivots[0] / (pivots[0] + 1)
+        # Γ((df + 1) / 2)² / Γ((df + 1 − d) / 2)², as one factor of moderate size for each column.
+        gammas = (df - 1) / 2 - lead(np.arange(d) // 2, stats)
+        if d % 2:
+            odd = half_step_ratio_squared((df + 1 - d) / 2)
+            gammas = jnp.where(lead(np.arange(d), stats) == d - 1, odd, gammas)
+        if isinstance(pivots, list):  # kept apart, they stay in an accelerator's registers
+            height = log_product([gammas[j] * (shrink / math.pi) / pivots[j + 1] for j in range(d)])
+        else:
+            height = sum_rows(log, gammas * (shrink / math.pi) / pivots[1:])
+        return height / 2, (df + 1) / 2, shrink
 
     def _prior_moments(self) -> Array:
         padded = jnp.pad(jnp.asarray(self.scale), ((1, 0), (1, 0), (0, 0))[: self.scale.ndim])

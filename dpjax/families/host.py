@@ -108,6 +108,12 @@ def statistics_in_blocks(family: Family, x: np.ndarray) -> Iterator[tuple[slice,
         yield rows, _statistics(family, part)[:, : rows.stop - rows.start]
 
 
+def likeliest(family: Family, natural: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """For each of the (d, n) points, the column of `natural` with the largest η · T(x)."""
+    blocks = statistics_in_blocks(family, x)
+    return np.concatenate([(features.T @ natural).argmax(1) for _, features in blocks])
+
+
 def cluster_statistics(family: Family, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """(S, clusters) sums for (draws, n) labels: draw 0's clusters in order, then draw 1's, ..."""
     from scipy import sparse

@@ -50,6 +50,9 @@ class LowRankGaussian(SubspaceColumns, Family):
     def log_marginal(self, stats: Array) -> Array:
         return jnp.asarray(self.scores.log_marginal(stats))
 
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        return jnp.asarray(self.scores.log_predictive(stats, self.project(x)))
+
     def summarize(self, stats: Array) -> Any:
         return self.scores.summarize(stats)
 

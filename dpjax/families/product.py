@@ -48,6 +48,10 @@ class Product(ProductColumns, Family):
     def log_marginal(self, stats: Array) -> Array:
         return add_up(part.log_marginal(stats[rows]) for part, rows in self._spans())
 
+    def log_predictive(self, stats: Array, x: Array) -> Array:
+        each = zip(self._spans(), self._columns_of(x), strict=True)
+        return add_up(part.log_predictive(stats[rows], own) for (part, rows), (_, own) in each)
+
     def summarize(self, stats: Array) -> list[Any]:
         return [part.summarize(stats[rows]) for part, rows in self._spans()]
 

@@ -44,6 +44,7 @@ def fit_growth(
     target_ess: float | None = None,
     target_rhat: float | None = None,
     max_samples: int | None = None,
+    device: str = "auto",
     progress: bool = False,
 ) -> GrowthFit:
     """Classify growth curves with a Dirichlet-process mixture of broken sticks.
@@ -86,7 +87,7 @@ def fit_growth(
         process=chosen(process, concentration, discount, Gamma(**CONCENTRATION_PRIOR)),
     )
     length = Length(num_chains, num_warmup, num_samples, target_ess, target_rhat, max_samples)
-    run = Run(problem, seed, length)
+    run = Run(problem, seed, length, device=device)
     fits = run.execute(progress)
     run.warn(fits)
     return cast(GrowthFit, fits[0])

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from jax import Array
 
-from dpjax.core import checks, device
+from dpjax.core import checks
 from dpjax.core.random import key_words
 from dpjax.core.wording import option
 from dpjax.engine.length import Length
@@ -46,6 +46,7 @@ def fit_mixture(
     target_ess: float | None = None,
     target_rhat: float | None = None,
     max_samples: int | None = None,
+    device: str = "auto",
     progress: bool = False,
     **method_options: Any,
 ) -> MixtureFit:
@@ -69,6 +70,8 @@ def fit_mixture(
         num_chains, num_warmup, num_samples: chosen from the data and the device if left out.
         target_ess, target_rhat, max_samples: double the draws until every scalar meets the
             targets, or each chain has `max_samples` (by default 16 × `num_samples`).
+        device: "cpu", "gpu", or "auto" for the one that is estimated to be faster. The fit's
+            ``provenance["device"]`` says where it ran, and why.
         progress: show a progress bar.
         method_options: `batch_size` for "variational" and "svi"; `optimizer` (any from Optax) and
             `num_steps` for "svi"; `truncation`, the first one to try, for "nuts" and "svi".
@@ -79,7 +82,7 @@ def fit_mixture(
     seed, process = key_words(key), chosen(process, concentration, discount)
     problem = mixture_problem(data, family, process, method, column_types, bounds, **method_options)
     length = Length(num_chains, num_warmup, num_samples, target_ess, target_rhat, max_samples)
-    run = Run(problem, seed, length)
+    run = Run(problem, seed, length, device=device)
     fits = run.execute(progress)
     run.warn(fits)
     return cast(MixtureFit, fits[0])
@@ -173,5 +176,4 @@ def automatic_method(mixture: Mixture) -> str:
     n = len(mixture.data)
     if mixture.process.spare_atoms(0) > max(n, 1_000):
         return "collapsed"
-    most_rows, most_work = (1_000, 1e5) if device.is_wide() else (2_500, 6e5)
-    return "collapsed" if n <= most_rows and mixture.collapsed_work <= most_work else "slice"
+    return "collapsed" if n <= 2_500 and mixture.collapsed_work <= 6e5 else "slice"

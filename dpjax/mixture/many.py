@@ -13,7 +13,7 @@ from jax import Array
 from dpjax.core import checks
 from dpjax.core.random import key_words
 from dpjax.engine.length import Length
-from dpjax.engine.run import Run, check_memory, execute
+from dpjax.engine.run import Run, execute, place
 from dpjax.families.base import Family
 from dpjax.mixture.api import automatic_method, checked_mixture, problem_of, refuse_tracers
 from dpjax.mixture.fit import MixtureFit
@@ -83,6 +83,7 @@ def fit_mixtures(
     discount: float = 0.0,
     process: PartitionPrior | None = None,
     method: str = "auto",
+    device: str = "auto",
     progress: bool = False,
     **options: Any,
 ) -> MixtureFits:
@@ -135,8 +136,10 @@ def fit_mixtures(
     runs, most = [], min(problem.most_large_draws for problem in problems)
     for problem, seed in zip(problems, np.asarray(jax.random.key_data(keys)).tolist(), strict=True):
         problem.default_length, problem.draw_bytes, problem.most_large_draws = default, size, most
-        runs.append(Run(problem, tuple(seed), asked, shares_lanes=count > 1, num_fellows=count))
-    check_memory(runs)
+        runs.append(
+            Run(problem, tuple(seed), asked, None, count > 1, num_fellows=count, device=None)
+        )
+    place(runs, device)
     fits = [cast(MixtureFit, own[0]) for own in execute(runs, progress)]
     found = {index: texts for index, fit in enumerate(fits) if (texts := asked.problems([fit]))}
     if found:

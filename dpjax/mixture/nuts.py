@@ -14,7 +14,6 @@ from dpjax.core import device
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Generators, Starts
 from dpjax.mixture.gradient import GradientState, Target, TruncatedKernel, TruncatedProblem
-from dpjax.mixture.problem import Mixture
 from dpjax.mixture.truncated import TARGET_ACCEPT_PROB
 from dpjax.samplers.kernel import Kernel
 from dpjax.samplers.state import Model
@@ -52,13 +51,11 @@ class NutsProblem(TruncatedProblem):
 
     method = "nuts"
     default_length = Length(num_chains=4, num_warmup=1_000, num_samples=2_000)
+    most_lanes = 256
 
-    def __init__(self, mixture: Mixture, truncation: int | None = None) -> None:
-        super().__init__(mixture, truncation)
-        self.lane_bytes += 8 * self.n * (mixture.width + 128)
-
-    def num_lanes(self, num_chains: int) -> int:
-        return min(num_chains, 256) if device.is_wide() else 1
+    @property
+    def lane_bytes(self) -> int:  # type: ignore[override]
+        return super().lane_bytes + 8 * self.n * (self.mixture.width + 128)
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Nuts:
         return Nuts(capacity, num_warmup)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dpjax.columns.cells import with_values
-from dpjax.core import checks, device
+from dpjax.core import checks, device, machine
+from dpjax.core.placement import Cost
 from dpjax.core.wording import option
 from dpjax.engine.batch import Draws
 from dpjax.engine.length import Length
@@ -25,8 +26,7 @@ from dpjax.samplers.given import MeanField, MeanFieldState
 from dpjax.samplers.kernel import CELLS, Kernel, checked_capacity
 from dpjax.samplers.precision import logits_fit_float32
 from dpjax.samplers.slice import Slice, capacity_for
-from dpjax.samplers.slots import vector_lanes
-from dpjax.samplers.starts import scattered_labels
+from dpjax.samplers.starts import likeliest_partition, scattered_labels
 from dpjax.samplers.state import PADDING, Model, State
 from dpjax.samplers.variational import Bound
 
@@ -66,9 +66,7 @@ class Mixture:
 class MixtureProblem(Problem):
     """What the methods share. Rows are shuffled, since sorted ones slow sequential allocation."""
 
-    padded: int | None = None  #: the length that the kernel sees, for those that take padding
     samples_cells = False  #: whether latent cells are sampled, or else keep their first values
-    cells: Cells | None
 
     def __init__(self, mixture: Mixture) -> None:
         self.mixture, self.process, self.n = mixture, mixture.process, len(mixture.data)
@@ -77,12 +75,10 @@ class MixtureProblem(Problem):
         self.family = device.cast(units.family, np.float64)
         self.x = np.ascontiguousarray(units.x.T[:, self.order])
         self.draw_bytes = 2 * self.n
-        self.lane_bytes = 48 * self.n + 8 * self.x.size + 4_096 * mixture.width
-        self.cells, self.shift, self.scale = None, units.shift, units.scale
-        if units.latent is not None and self.samples_cells:
-            blocks = self.family.blocks(len(self.x))
-            self.cells = laid_out(units.latent, self.order, blocks, mixture.width)
-            self.draw_bytes += 8 * len(self.cells.rows)
+        self.shift, self.scale = units.shift, units.scale
+        self.latent = units.latent if self.samples_cells else None
+        if self.latent is not None:
+            self.draw_bytes += 8 * int(self.latent.is_latent.sum())
             self.most_large_draws = _MOST_CELL_DRAWS
         elif units.latent is not None and units.latent.is_missing.any():
             where = checks.cell_name(np.argwhere(units.latent.is_missing)[0], mixture.columns)
@@ -92,8 +88,28 @@ class MixtureProblem(Problem):
                 f"{option('method', 'slice')}"
             )
 
-    def num_lanes(self, num_chains: int) -> int:
-        return min(num_chains, 4) if device.is_wide() else 1
+    @property
+    def padded(self) -> int | None:
+        """The length that the kernel sees, for those that take padding."""
+        return None
+
+    @property
+    def lane_bytes(self) -> int:  # type: ignore[override]
+        return 48 * self.n + 8 * self.x.size + 4_096 * self.mixture.width
+
+    @functools.cached_property
+    def cells(self) -> Cells | None:
+        """The latent cells, laid out for the device in force."""
+        if self.latent is None:
+            return None
+        blocks = self.family.blocks(len(self.x))
+        return laid_out(self.latent, self.order, blocks, self.mixture.width)
+
+    def likeness(self, model: Model) -> Hashable | None:
+        if self.latent is not None or self.padded is None or not self._has_lanes:
+            return None
+        own_family = None if self.family.takes_lanes else model.family
+        return signature(model, (model.process.having(table=None), own_family))
 
     def fit(self, draws: Draws, **common: Any) -> MixtureFit:
         unshuffle = np.argsort(self.order)
@@ -112,9 +128,13 @@ class MixtureProblem(Problem):
         )
 
     @property
+    def _has_lanes(self) -> bool:
+        return device.is_wide() or self.cpu_lanes > 1
+
+    @property
     def _slowdown(self) -> int:
         """About how much longer a sweep takes for any latent cells."""
-        return 1 if self.cells is None else 3
+        return 1 if self.latent is None else 3
 
     def _model(self, data_type: Any, family_type: Any = np.float64) -> Model:
         if self.cells is not None:  # latent values can stray far from what was observed
@@ -133,10 +153,13 @@ class MixtureProblem(Problem):
 
     def _state_of(self, labels: np.ndarray, learned: Starts, stats: Any = None) -> State:
         """The first state of chains with these (n, lanes) labels."""
+        return self._with_cells(self._with_padding(labels), labels.max(0) + 1, learned, stats)
+
+    def _with_cells(self, labels: Any, num_clusters: Any, learned: Starts, stats: Any) -> State:
         latent: Any = None
         if self.cells is not None:
             latent = np.tile(self.cells.values(self.x)[:, None], labels.shape[1])
-        return State(self._with_padding(labels), labels.max(0) + 1, learned, stats, latent)
+        return State(labels, num_clusters, learned, stats, latent)
 
     def _with_padding(self, labels: np.ndarray) -> Any:
         padded = np.full((self.padded or self.n, labels.shape[1]), PADDING, np.int32)
@@ -149,18 +172,23 @@ class CollapsedProblem(MixtureProblem):
 
     method = "collapsed"
     samples_cells = True
-    padded: int
+    cpu_lanes = 32  #: LLVM leaves shorter loops scalar, so that fewer would be no faster
 
     def __init__(self, mixture: Mixture) -> None:
         super().__init__(mixture)
-        self.padded = device.padded_length(self.n, is_skipped=True)
-        self.lane_bytes = (1_024 if device.is_wide() else 48) * self.n + 4_096 * mixture.width
-        self.lane_bytes += 32 * self.x.size * (self.cells is not None)
-        chains = int(np.clip(2**20 // self.n, 64, 4_096)) if device.is_wide() else 64
-        self.default_length = collapsed_length(chains, self._slowdown * mixture.collapsed_work)
+        work = self._slowdown * mixture.collapsed_work
+        self.default_length = collapsed_length(64, work)
+        entries = self._slowdown * self.n * (mixture.width + 4)
+        self.cost = Cost(work * 1.5e-9, entries * 2e-10, 6 * self.n + 200)
 
-    def num_lanes(self, num_chains: int) -> int:
-        return vector_lanes(num_chains, self.lane_bytes)
+    @property
+    def padded(self) -> int:
+        return device.padded_length(self.n, is_skipped=True)
+
+    @property
+    def lane_bytes(self) -> int:  # type: ignore[override]
+        width, cells = self.mixture.width, 32 * self.x.size * (self.latent is not None)
+        return (256 + 24 * width if device.is_wide() else 48) * self.n + 4_096 * width + cells
 
     def capacity(self, process: PartitionPrior) -> int:
         wanted = process.likely_clusters(self.n)
@@ -174,12 +202,6 @@ class CollapsedProblem(MixtureProblem):
 
     def model(self) -> Model:
         return self._model_in_one_type()
-
-    def likeness(self, model: Model) -> Hashable | None:
-        if self.cells is not None:
-            return None
-        own_family = None if self.family.takes_lanes else model.family
-        return signature(model, (model.process.having(table=None), own_family))
 
     def start(
         self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators
@@ -207,10 +229,14 @@ class SliceProblem(SearchedProblem):
 
     def __init__(self, mixture: Mixture) -> None:
         super().__init__(mixture)
-        self.padded = device.padded_length(self.n)
         work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
-        chains = 4 if work < 1e8 or device.is_wide() else 2
+        chains = 4 if work < 1e8 else 2
         self.default_length = slice_length(chains, self._slowdown * work)
+        self.cost = Cost(self._slowdown * work * 1e-9, self._slowdown * work * 4e-12, 150)
+
+    @property
+    def padded(self) -> int:
+        return device.padded_length(self.n)
 
     def capacity(self, process: PartitionPrior) -> int:
         return capacity_for(process, self.n, 64 if self.mixture.width < 40 else 32)
@@ -221,35 +247,47 @@ class SliceProblem(SearchedProblem):
     def start(
         self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators
     ) -> tuple[Kernel, State]:
-        def first_labels(rng: np.random.Generator, alpha: float) -> np.ndarray:
-            labels = self.bound.labels(search.start(self.bound, rng, alpha)[0].stats, alpha, self.x)
-            return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+        def searched(chain: tuple[np.random.Generator, float]) -> np.ndarray:
+            return bound.natural(search.start(bound, *chain)[0].stats, chain[1])
 
         # The search is under a Dirichlet process, which only has to suggest a start.
-        alphas = learned.get("concentration", np.ones(len(rngs)))
-        labels = np.stack(list(map(first_labels, rngs, alphas)))
+        bound, alphas = self.bound, learned.get("concentration", np.ones(len(rngs)))
+        naturals = machine.parallel_map(searched, list(zip(rngs, alphas, strict=True)))
+        if device.is_wide():
+            most = max(natural.shape[1] for natural in naturals)
+            kernel = self.kernel(max(kernel.capacity, device.round_up(most + 8)))
+            natural = np.stack([_in_slots(own, kernel.capacity) for own in naturals], -1)
+            labels, count, stats = likeliest_partition(model._replace(cells=None), natural)
+            return kernel, self._with_cells(labels, count, learned, stats)
+        labels = np.stack([host.likeliest(self.family, own, self.x) for own in naturals])
+        labels = np.stack(
+            [np.unique(own, return_inverse=True)[1] for own in labels], dtype=np.int32
+        )
         counts = labels.max(1) + 1
         capacity = max(kernel.capacity, device.round_up(counts.max() + 16))
-        stats: Any = np.zeros((capacity, self.mixture.width, len(rngs)))
+        stats = np.zeros((capacity, self.mixture.width, len(rngs)))
         for lane, count in enumerate(counts):
             own = host.cluster_statistics(self.family, self.x, labels[lane, None])
             stats[:count, :, lane] = own.T
         return self.kernel(capacity), self._state_of(labels.T, learned, stats)
+
+    def blank_state(self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators) -> State:
+        return self._state_of(np.zeros((self.n, 1), np.int32), learned, 0)
 
 
 class VariationalProblem(SearchedProblem):
     """Coordinate ascent. Each "chain" is a separate search, followed by draws from its q."""
 
     method = "variational"
+    most_lanes = 1
 
     def __init__(self, mixture: Mixture, batch_size: int | None = None) -> None:
         super().__init__(mixture)
         self.batch_size = batch_size
         samples = int(np.clip(5e6 // self.n, 32, 1_000))
         self.default_length = Length(num_chains=1, num_warmup=0, num_samples=samples)
-
-    def num_lanes(self, num_chains: int) -> int:
-        return 1
+        work = self.n * max(mixture.width, 40) * (1 + 100 / samples)  # the search makes passes too
+        self.cost = Cost(work * 1e-9, work * 8e-12, 50)
 
     def capacity(self, process: PartitionPrior) -> int:
         return 16
@@ -262,11 +300,18 @@ class VariationalProblem(SearchedProblem):
     ) -> tuple[Kernel, MeanFieldState]:
         (alpha,), (rng,) = learned["concentration"], rngs
         q = search.optimum(self.bound, rng, alpha, self.batch_size)
-        count = q.stats.shape[1]
-        natural: Any = np.zeros((device.round_up(count, kernel.capacity), self.mixture.width, 1))
-        natural[:count, :, 0] = self.bound.natural(q.stats, alpha).T
-        natural[count:, 0] = OFF
-        bound: Any = np.array([q.bound])
+        slots = device.round_up(q.stats.shape[1], kernel.capacity)
+        natural: Any = _in_slots(self.bound.natural(q.stats, alpha), slots)[..., None]
+        state = self.blank_state(model, kernel, learned, rngs)
+        return self.kernel(slots), state._replace(natural=natural, bound=np.array([q.bound]))
+
+    def blank_state(self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators) -> Any:
         labels: Any = np.zeros((self.n, 1), np.int32)
-        state = MeanFieldState(labels, learned, natural, bound)
-        return self.kernel(len(natural)), state
+        return MeanFieldState(labels, learned, labels, labels)
+
+
+def _in_slots(natural: np.ndarray, capacity: int) -> np.ndarray:
+    """(S, components) as (capacity, S), where the spare slots take no points."""
+    slots = np.pad(natural.T, ((0, capacity - natural.shape[1]), (0, 0)))
+    slots[natural.shape[1] :, 0] = OFF
+    return slots

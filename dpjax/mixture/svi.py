@@ -42,6 +42,7 @@ class SviProblem(TruncatedProblem):
     """Stochastic variational inference with a normal guide, from the variational search's start."""
 
     method = "svi"
+    most_lanes = 1
 
     def __init__(
         self,
@@ -58,9 +59,6 @@ class SviProblem(TruncatedProblem):
             )
         self.options = (optimizer, num_steps or 3_000, min(batch_size or 1_024, self.n))
         self.default_length = Length(1, 0, int(np.clip(5e6 // self.n, 64, 1_000)))
-
-    def num_lanes(self, num_chains: int) -> int:
-        return 1
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return GuideDraws(capacity)
@@ -90,6 +88,9 @@ class SviProblem(TruncatedProblem):
         return kernel, self._state(
             learned["concentration"], centres[..., None], np.asarray(guide)[..., None]
         )
+
+    def blank_state(self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators) -> Any:
+        return self._state(learned["concentration"], 0, 0)
 
 
 @functools.partial(jax.jit, static_argnums=0)

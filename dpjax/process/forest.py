@@ -16,10 +16,11 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.device import is_wide, put, row, window
-from dpjax.core.fusion import one_kernel, stored
+from dpjax.core.fusion import launched, one_kernel, stored
 from dpjax.core.random import scale_bits, threefry
 
 _BLOCK = 32
+_HOPS = int(__import__("os").environ.get("HOPS", 5))  #: in one pass over memory
 _ABREAST, _LONGEST_ABREAST = 64, 512
 
 
@@ -130,18 +131,24 @@ def _walk_abreast(links: Array, discounted: int) -> tuple[Array, Array]:
 
 
 def _jump_pointers(links: Array, discounted: int) -> tuple[Array, Array]:
-    """Parallel passes that each halve every path.
+    """Parallel passes that each shorten every path.
 
     A random recursive tree of n nodes is deeper than 4 ln n + 40 with probability below 1e-18.
     """
     i = jnp.arange(len(links), dtype=jnp.int32)
-    passes = math.ceil(math.log2(4 * math.log(len(links)) + 40))
+    passes = math.ceil(math.log(4 * math.log(len(links)) + 40, _HOPS))
 
     def ends(pointers: Array) -> Array:
         for _ in range(passes):
-            pointers = pointers.at[pointers].get(mode="promise_in_bounds")
+            reached = pointers = launched(pointers)
+            for _ in range(_HOPS - 1):
+                reached = pointers.at[reached].get(
+                    mode="promise_in_bounds", wrap_negative_indices=False
+                )
+            pointers = reached
         return pointers
 
+    links = launched(links)
     root, parent = links < 0, links >> discounted
     if discounted:
         root = root[ends(jnp.where(~root & (links & 1 > 0), parent, i))]

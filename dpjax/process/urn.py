@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core import checks, device, forks, machine
+from dpjax.core import checks, device, forks, machine, placement, stopping
 from dpjax.core.random import key_words
 from dpjax.core.wording import option
 from dpjax.process.forest import urn_labels
@@ -19,6 +20,11 @@ from dpjax.process.observed import check_base, check_observed, first_equal
 
 MOST_DRAWS = 2**30 - 1  #: in one urn: a parent and a coin share 31 bits
 _ATOMS_AT_ONCE = 1_024
+_PIECE = {
+    "cpu": 2**20,
+    "gpu": 2 ** int(__import__("os").environ.get("PIECE", 26)),
+}  #: the entries that are simulated at once
+_WORKING_COPIES = 4  #: of a piece, by the compiler's account
 
 
 @jax.tree_util.register_dataclass
@@ -74,55 +80,94 @@ def simulate_urns(
     num_urns: int,
     observed: Any = None,
     discount: float = 0.0,
+    device: str = "auto",
 ) -> Urn:
     """`num_urns` independent urns at each concentration, on every core or device.
 
-    The leading axes are (concentration, urn), or (urn,) for one number. Other arguments are as in
-    `polya_urn`. Arrays are NumPy's on a CPU, and stay on an accelerator.
+    The leading axes are (concentration, urn), or (urn,) for one number. `device` is "cpu", "gpu",
+    or "auto" for the one that is estimated to be faster. Other arguments are as in `polya_urn`.
+    Arrays are NumPy's on a CPU, and stay on a GPU.
     """
     key_words(key)
     grid, count = checks.grid("concentration", concentrations), checks.count("num_urns", num_urns)
     n, sigma, observed, first = _checked(base, num_draws, observed, discount)
     total, example = len(grid) * count, _example(base)
     entries = n * (math.prod(example.batch_shape + example.event_shape) + 1)
-    if 4 * total * entries > 0.8 * machine.memory_bytes():
+    where = urn_placement(device, total * entries)
+    size = min(max(_PIECE[where.kind] // entries, 1), total)
+    need = urn_bytes(total, size, entries, where)
+    if need > 0.8 * where.memory:
         raise ValueError(
-            f"{total:,} urns of {n:,} draws need {4 * total * entries / 1e9:,.1f} GB, more than "
+            f"{total:,} urns of {n:,} draws need {need / 1e9:,.1f} GB, more than "
             "this device has; simulate fewer at a time, or use "
             + option("keep_urns", 0, python="cluster_sizes")
         )
     parameters = {}
     if isinstance(base, HierarchicalBase):
         key, base_key = jax.random.split(key)
-        parameters = jax.device_get(base.draw(base_key, total, observed, first))
-    size = min(max((2**27 if device.is_wide() else 2**20) // entries, 1), total)
-    shared = [
-        jax.device_put((key, base, sigma, observed, first), machine.placement(i))
-        for i in range(jax.local_device_count())
-    ]
+        with placement.cpu().entered():
+            parameters = jax.device_get(base.draw(base_key, total, observed, first))
+    shared = [jax.device_put((key, base, sigma, observed, first), own) for own in where.devices]
 
     def piece(start: int) -> Urn:
+        number = -(-start // size)
         index = np.minimum(np.arange(start, start + size), total - 1)
         own = {name: values[index] for name, values in parameters.items()}
-        number = start // size
-        return _many_urns(*shared[number % len(shared)], number, grid[index // count], own, n)
+        with where.entered(number):
+            return _many_urns(*shared[number % len(shared)], number, grid[index // count], own, n)
 
-    starts, leading = range(0, total, size), (*np.shape(concentrations), count)
-    if device.is_wide():
-        parts = jax.device_put(machine.parallel_map(piece, starts), machine.placement(0))
-        urns = jax.tree.map(lambda *a: jnp.concatenate(a)[:total], *parts)
-    else:
-        machine.keep_freed_memory()
-        head = piece(0)
-        urns = jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), head)
+    leading = (*np.shape(concentrations), count)
+    return (_on_card if where.is_wide else _on_host)(piece, size, leading)
 
-        def fill(start: int) -> None:
-            part = piece(start) if start else head
-            for out, values in zip(jax.tree.leaves(urns), jax.tree.leaves(part), strict=True):
-                out[start : start + size] = np.asarray(values)[: total - start]
 
-        machine.parallel_map(fill, starts)
+def urn_placement(device: str, entries: float) -> placement.Placement:
+    """Where to simulate urns whose values and labels have this many entries in all."""
+    return placement.chosen(
+        device, 2e-9 * entries / placement.assumed_cores() ** 0.7, 2 + 2e-11 * entries
+    )
+
+
+def urn_bytes(total: int, size: int, entries: int, where: placement.Placement) -> int:
+    """The memory for `total` urns of so many entries, which are simulated `size` at a time."""
+    at_once = 2 if where.is_wide else where.num_threads
+    pieces = _WORKING_COPIES * min(at_once * size, total)
+    return int(jnp.result_type(float).itemsize * entries * (total + pieces))
+
+
+def _on_host(piece: Callable[[int], Urn], size: int, leading: tuple[int, ...]) -> Urn:
+    machine.keep_freed_memory()
+    head, total = piece(0), math.prod(leading)
+    urns = jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), head)
+
+    def fill(start: int) -> None:
+        part = piece(start) if start else head
+        for out, values in zip(jax.tree.leaves(urns), jax.tree.leaves(part), strict=True):
+            out[start : start + size] = np.asarray(values)[: total - start]
+
+    machine.parallel_map(fill, range(0, total, size))
     return jax.tree.map(lambda a: a.reshape(*leading, *a.shape[1:]), urns)
+
+
+def _on_card(piece: Callable[[int], Urn], size: int, leading: tuple[int, ...]) -> Urn:
+    """Each piece is written in place. The last is moved back, and replaces some urns."""
+    head, total = piece(0), math.prod(leading)
+    (home,) = head.labels.devices()
+    urns = jax.tree.map(lambda a: jnp.empty((*leading, *a.shape[1:]), a.dtype, device=home), head)
+    urns = _written(urns, head, 0)
+    del head
+    for start in np.minimum(np.arange(size, total, size), total - size).tolist():
+        stopping.check()
+        urns = _written(urns, jax.device_put(piece(start), home), start)
+    return urns
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(urns: Urn, part: Urn, start: Array) -> Urn:
+    def put(out: Array, values: Array) -> Array:
+        flat = out.reshape(-1, *values.shape[1:])
+        return lax.dynamic_update_slice_in_dim(flat, values, start, 0).reshape(out.shape)
+
+    return jax.tree.map(put, urns, part)
 
 
 def _example(base: Any) -> Any:
@@ -159,8 +204,9 @@ def _urns(
     count, key = len(concentration), jax.random.fold_in(key, piece)
     words = jax.random.bits(jax.random.fold_in(key, 0), (count, 2), jnp.uint32)
     labels, clusters = urn_labels(words, concentration, discount, first, n)
-    # An accelerator draws an atom for every position; a CPU stops once each cluster has one.
-    size = count * n if device.is_wide() else min(count * n, _ATOMS_AT_ONCE * (1 + count // 64))
+    # Atoms are drawn in lots, until each cluster has one.
+    lot = max(2**20, count * n // 16) if device.is_wide() else _ATOMS_AT_ONCE * (1 + count // 64)
+    size = min(count * n, lot)
     ends = jnp.cumsum(clusters, dtype=jnp.int32)
 
     def more(trip: Any, key: Array) -> Array:

@@ -8,15 +8,37 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.axes import Labels, PerLane, PerSlot, SlotVectors
-from dpjax.core.device import contract, is_wide, put, round_up, row, running_sum, window
+from dpjax.core.device import contract, is_wide, pick, put, round_up, row, running_sum, window
 from dpjax.core.fusion import one_kernel, stored
 from dpjax.samplers.state import PADDING, Model
+
+_STRETCH = 512  #: rows in one partial sum, on an accelerator
+_MOVED_AT_ONCE = 16_384
 
 
 def block_size(n: int, width: int) -> int:
     """How many points to take at once, where each needs `width` numbers."""
-    entries = 2**26 if is_wide() else 2**16
-    return min(n, round_up(entries / max(width, 32) / 2, 128))
+    if is_wide():  # equal blocks, since the last would overlap the one before
+        count = -(-n // round_up(2**26 / max(width, 32), 128))
+        return n if count == 1 else -(-n // (count * _STRETCH)) * _STRETCH
+    return min(n, round_up(2**16 / max(width, 32) / 2, 128))
+
+
+def weighted_sums(weights: Array, terms: Array) -> Array:
+    """(K, S, lanes) sums over rows, of (K, rows, lanes) weights × (S, rows, lanes or 1) terms."""
+    n, is_shared = terms.shape[1], terms.shape[2] == 1
+    if is_wide() and n >= 8 * _STRETCH:  # one long sum would leave most of the device idle
+        spare = (0, 0), (0, -n % _STRETCH), (0, 0)
+        weights, terms = (
+            jnp.pad(a, spare).reshape(len(a), -1, _STRETCH, a.shape[2]) for a in (weights, terms)
+        )
+        own, terms = ("", terms[..., 0]) if is_shared else ("c", terms)
+        return contract(f"kbnc,sbn{own}->bksc", weights, terms).sum(0)
+    if is_shared:  # these need no transposed copy
+        return contract("sn,knc->skc", terms[..., 0], weights).swapaxes(0, 1)
+    if is_wide() and weights.shape[2] >= 32:  # as products, they would be thousands of tiny ones
+        return (weights[:, None] * terms).sum(2)
+    return contract("snc,knc->skc", terms, weights).swapaxes(0, 1)
 
 
 def add_by_label(total: SlotVectors, labels: Labels, terms: Array, top: Any = None) -> SlotVectors:
@@ -26,7 +48,7 @@ def add_by_label(total: SlotVectors, labels: Labels, terms: Array, top: Any = No
     """
     if is_wide():
         member = labels == jnp.arange(len(total), dtype=labels.dtype)[:, None, None]
-        return total + contract("knc,snc->ksc", member.astype(total.dtype), terms)
+        return total + weighted_sums(member.astype(total.dtype), terms)
 
     def add_to_all_lanes(i: Array, total: Array) -> Array:
         slot, term = row(labels, i), row(terms, i, 1)
@@ -79,12 +101,13 @@ def cluster_sizes(labels: Labels, capacity: int) -> PerSlot:
 
 
 def moved_statistics(model: Model, stats: SlotVectors, old: Labels, new: Labels) -> SlotVectors:
-    """The statistics of labels `new`, from those of `old`."""
+    """The statistics of labels `new`, from those of `old`. Usually few rows have moved."""
     family, (n, lanes) = model.family, new.shape
     if is_wide():
-        return cluster_statistics(model, new, len(stats))
+        if n < 4 * _MOVED_AT_ONCE:
+            return cluster_statistics(model, new, len(stats))
+        return _with_moves_in_blocks(model, stats, old, new)
 
-    # On a CPU only the points that changed cluster are touched, which is usually few of them.
     def move_lane(stats: Array, old: Array, new: Array, x: Array) -> Array:
         def note(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             return put(carry[0], carry[1], i), carry[1] + (row(old, i) != row(new, i))
@@ -104,6 +127,23 @@ def moved_statistics(model: Model, stats: SlotVectors, old: Labels, new: Labels)
     return jnp.stack(
         [move_all(stats[..., c], old[:, c], new[:, c], x[c]) for c in range(lanes)], -1
     )
+
+
+def _with_moves_in_blocks(model: Model, stats: SlotVectors, old: Labels, new: Labels) -> Array:
+    (n, lanes), slot = new.shape, jnp.arange(len(stats), dtype=new.dtype)[:, None, None]
+    rank = jnp.cumsum(old != new, 0, dtype=jnp.int32)
+    place, index = jnp.where(old != new, rank - 1, -1), jnp.arange(n, dtype=jnp.int32)[:, None]
+    moved = jnp.full((n + _MOVED_AT_ONCE, lanes), -1, jnp.int32)
+    moved = moved.at[place, jnp.arange(lanes)].set(index, mode="drop", wrap_negative_indices=False)
+
+    def add_block(trip: Array, stats: Array) -> Array:
+        rows = window(moved, trip * _MOVED_AT_ONCE, _MOVED_AT_ONCE)
+        left, joined = (jnp.where(rows < 0, PADDING, pick(z, rows.clip(0))) for z in (old, new))
+        x = pick(model.x, rows.clip(0), axis=1).astype(stats.dtype)
+        change = (slot == joined).astype(stats.dtype) - (slot == left)
+        return stats + weighted_sums(change, model.family.statistics(x))
+
+    return lax.fori_loop(0, -(-rank[-1].max() // _MOVED_AT_ONCE), add_block, stats)
 
 
 def close_gaps(labels: Labels, sizes: PerSlot, top: Any = None) -> tuple[Labels, PerLane]:

@@ -46,7 +46,7 @@ class Slice(Kernel):
             return super().jump(stream, model, state)
         assert state.stats is not None
         n, width = len(state.labels), state.stats.shape[1]
-        longest = n // 32 if is_wide() else min(block_size(n, 2 * width), round_up(n / 64))
+        longest = min(block_size(n, 2 * width), max(n // 16, 64) if is_wide() else round_up(n / 64))
         return split_merge(stream, model, state, Blocks(longest), self.capacity)
 
     def adopt(self, state: State) -> State:

@@ -4,6 +4,8 @@ Only the first `top` slots are in use. A CPU loops over just those, so spare cap
 nothing; an accelerator works on all of them at once.
 """
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,18 +17,12 @@ from jax import Array, lax
 from dpjax.core.device import is_wide, put, row, window
 from dpjax.core.fusion import copied
 from dpjax.core.linalg import lead
-from dpjax.core.machine import memory_bytes, num_workers
+
+_MOST_APART = 64
 
 
 def vector_lanes(num_chains: int, lane_bytes: int) -> int:
-    """How many chains make one batch of a kernel that is vectorised across them.
-
-    A CPU always takes 32: LLVM leaves shorter loops scalar, so that fewer would be no faster.
-    """
-    if not is_wide():
-        return 32
-    each = -(-num_chains // num_workers())
-    return min(each, max(memory_bytes() // 4 // lane_bytes, 1), 16_384)
+    return num_chains
 
 
 def in_use(num_clusters: Array, capacity: int) -> Array:
@@ -47,10 +43,18 @@ def map_slots(function: Callable[..., Any], top: Any, out: Any, *arrays: Any) ->
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, out)
 
 
+def apart(function: Callable[..., Array], *arrays: Any) -> Any:
+    """`function(k, *rows)` for each slot k, on an accelerator. A few slots give a list, whose
+    arithmetic one thread does in its registers, so that a choice among them is one launch.
+    """
+    count = len(arrays[0])
+    if count > _MOST_APART:
+        return jax.vmap(function)(jnp.arange(count, dtype=jnp.int32), *arrays)
+    return [function(np.int32(k), *(array[k] for array in arrays)) for k in range(count)]
+
+
 def map_all_slots(function: Callable[[Array], Any], top: Any, stats: Array) -> Any:
     """`function` of every slot. Those from `top` on must be empty, like the one before them."""
-    if is_wide():
-        return jax.vmap(function)(stats)
     shapes = jax.eval_shape(function, stats[0])
     out = jax.tree.map(lambda a: jnp.zeros((len(stats), *a.shape), a.dtype), shapes)
 
@@ -62,8 +66,6 @@ def map_all_slots(function: Callable[[Array], Any], top: Any, stats: Array) -> A
 
 def read_slot(stats: Array, slot: Array, top: Any) -> Array:
     """Each lane's `slot` of `stats` (slots, S, lanes)."""
-    if is_wide():
-        return jnp.take_along_axis(stats, slot[None, None], 0, mode="clip")[0]
 
     def step(k: Array, found: Array) -> Array:
         return jnp.where(slot == k, row(stats, k), found)
@@ -85,11 +87,6 @@ def write_slots(tables: Any, top: Any, *entries: tuple[Array, Any]) -> Any:
 
         return jax.tree.map(one, tables, *(rows for _, rows in entries))
 
-    def whole(table: Array, *rows: Array) -> Array:
-        return written(lax.broadcasted_iota(jnp.int32, table.shape, 0), table, *rows)
-
-    if is_wide():
-        return jax.tree.map(whole, tables, *(rows for _, rows in entries))
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, tables)
 
 
@@ -100,9 +97,9 @@ def occupancy(stats: Array, without: Array, top: Any) -> tuple[Array, Array]:
     """
     capacity = len(stats)
     if is_wide():
-        index = jnp.arange(capacity, dtype=jnp.int32)[:, None]
-        used = stats[:, 0] - (index == without) > 0.5
-        return used.sum(0, dtype=jnp.int32), jnp.where(used, capacity, index).min(0)
+        used = apart(lambda k, own: (own[0] - (k == without) > 0.5).astype(jnp.int32), stats)
+        empty = apart(lambda k, is_used: jnp.where(is_used, capacity, k), used)
+        return _reduced(jnp.add, used), _reduced(jnp.minimum, empty)
 
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         used = row(stats, k)[0] - (k == without) > 0.5
@@ -125,12 +122,7 @@ def choose_slot(
     uniform are finely spaced, so that probabilities down to 2**-32 keep their size in float32.
     """
     if is_wide():
-        mass = jnp.exp(logits - logits.max(0))
-        if weight is not None:
-            mass *= map_slots(weight, top, logits, *arrays)
-        tails = lax.cumsum(mass, 0, reverse=True)
-        index = lax.broadcasted_iota(jnp.int32, logits.shape, 0)
-        return jnp.where((mass > 0) & (tails >= uniform * tails[0]), index, 0).max(0), logits
+        return _choose_at_once(apart(lambda _, own: own, logits), uniform, weight, arrays), logits
 
     first, top = jnp.int32(0), jnp.int32(top)
     lowest = jnp.full(logits.shape[1:], -jnp.inf, logits.dtype)
@@ -158,6 +150,23 @@ def sum_slots(function: Callable[[Array], Array], top: Any, stats: Array) -> Arr
         return function(stats.swapaxes(0, 1)).sum(0)
     zero = jnp.zeros_like(stats[0, 0])
     return lax.fori_loop(0, top, lambda k, total: total + function(row(stats, k)), zero)
+
+
+def _choose_at_once(logits: Any, uniform: Array, weight: Any, arrays: Any) -> Array:
+    peak, weight = _reduced(jnp.maximum, logits), weight or (lambda k: 1)
+    mass = apart(lambda k, own, *rows: jnp.exp(own - peak) * weight(k, *rows), logits, *arrays)
+    if isinstance(mass, list):
+        *tails, total = itertools.accumulate(reversed(mass))
+        return sum((tail >= uniform * total for tail in tails), jnp.zeros(peak.shape, jnp.int32))
+    sums = lax.cumsum(mass, 0, reverse=True)  # as a tree, so that it may step back
+    index = lax.broadcasted_iota(jnp.int32, mass.shape, 0)
+    return jnp.where((mass > 0) & (sums >= uniform * sums[0]), index, 0).max(0)
+
+
+def _reduced(operation: Any, values: Any) -> Array:
+    if isinstance(values, list):
+        return functools.reduce(operation, values)
+    return operation.reduce(values, 0, dtype=values.dtype)
 
 
 def _larger(a: Array, b: Array) -> Array:

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.axes import Labels, PerLane
-from dpjax.samplers.labels import close_gaps
+from dpjax.core.axes import Labels, PerLane, SlotVectors
+from dpjax.core.device import tuned_jit
+from dpjax.samplers.labels import close_gaps, cluster_statistics, renumbered
+from dpjax.samplers.moves.reassign import labels_by
+from dpjax.samplers.state import PADDING, Model
 
 
 def scattered_labels(
@@ -47,3 +50,15 @@ def labels_by_nearest(key: Array, x: Array, most: int, lanes: int) -> tuple[Labe
     start = jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, x.dtype)
     labels = lax.fori_loop(jnp.int32(0), jnp.int32(most), add_centre, start)[0]
     return close_gaps(labels, jnp.zeros((most, lanes)).at[labels, jnp.arange(lanes)].set(1))
+
+
+@tuned_jit
+def likeliest_partition(model: Model, natural: SlotVectors) -> tuple[Labels, PerLane, SlotVectors]:
+    """Each row in the slot with the largest η · T(x): the labels, their count and statistics.
+
+    For an accelerator, where the rows then need not come back to the host.
+    """
+    labels = labels_by(lambda logits, *_: (logits.argmax(0), logits), model, natural, len(natural))
+    labels = jnp.where(jnp.arange(len(labels))[:, None] < model.n, labels, PADDING)
+    labels, count, _ = renumbered(labels, len(natural))
+    return labels, count, cluster_statistics(model, labels, len(natural))

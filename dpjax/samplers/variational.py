@@ -9,10 +9,11 @@ from jax import Array, lax
 from scipy.special import betaln, digamma
 
 from dpjax.core import stopping
-from dpjax.core.device import contract, in_float64, padded_length, round_up, row, tuned_jit
+from dpjax.core.device import contract, is_wide, padded_length, round_up, row, tuned_jit
 from dpjax.families import host
 from dpjax.families.base import Family
 from dpjax.process.prior import OFF, Seating
+from dpjax.samplers.labels import weighted_sums
 
 
 class Approximation(NamedTuple):
@@ -48,9 +49,16 @@ def _softmax_pass(
         total = mass.sum(0)
         real = index * size + jnp.arange(size) < n
         r = mass * (real / total)
-        lost = lax.cond(merging, entropy_lost, lambda r: jnp.zeros(len(r), jnp.float32), r)
+        if is_wide():  # a condition would go to the host
+            added, lost = (
+                weighted_sums(r[..., None], features[..., None])[..., 0].T,
+                entropy_lost(r),
+            )
+        else:
+            added = contract("sb,kb->sk", features, r)
+            lost = lax.cond(merging, entropy_lost, lambda r: jnp.zeros(len(r), jnp.float32), r)
         return (
-            totals[0] + contract("sb,kb->sk", features, r),
+            totals[0] + added,
             totals[1] + jnp.where(real, peak + jnp.log(total), 0).sum(),
             totals[2] + lost,
         )
@@ -65,15 +73,16 @@ _softmax = tuned_jit(_softmax_pass)
 class Bound:
     """The bound and its updates for one data set, whose rows are in random order."""
 
-    @in_float64
     def __init__(self, family: Family, x: np.ndarray, discount: float) -> None:
         """`x` has shape (d, n)."""
         self.family, self.x, self.discount, self.n = family, x, discount, x.shape[1]
-        self.size = min(round_up(self.n, 128), round_up(2**14 / len(x) ** 1.5, 128), 512)
+        most = 2**13 if is_wide() else min(round_up(2**14 / len(x) ** 1.5, 128), 512)
+        self.size = min(round_up(self.n, 128), most)
         blocks = list(host.pieces(x, self.size))
         self.everything = Rows(0, len(blocks))
         spare = -(-padded_length(self.n) // self.size) - len(blocks)
-        self.blocks = jax.device_put(np.stack(blocks + blocks[-1:] * spare))
+        with jax.enable_x64(True):
+            self.blocks = jax.device_put(np.stack(blocks + blocks[-1:] * spare))
 
     def natural(self, stats: np.ndarray, concentration: float) -> np.ndarray:
         """E[η] with E[log weight] added to its constant term."""
@@ -85,9 +94,7 @@ class Bound:
 
     def labels(self, stats: np.ndarray, concentration: float, x: np.ndarray) -> np.ndarray:
         """The most probable component of each point."""
-        natural = self.natural(stats, concentration)
-        blocks = host.statistics_in_blocks(self.family, x)
-        return np.concatenate([(features.T @ natural).argmax(1) for _, features in blocks])
+        return host.likeliest(self.family, self.natural(stats, concentration), x)
 
     def ascend(self, stats: np.ndarray, alpha: float, rows: Rows, steps: int) -> Approximation:
         """`steps` rounds of coordinate ascent."""
@@ -104,7 +111,6 @@ class Bound:
             stats = _largest_first((1 - rate) * stats + rate * batch * (self.n / batch[0].sum()))
         return stats
 
-    @in_float64
     def expect(
         self, stats: np.ndarray, alpha: float, rows: Rows, partner: np.ndarray | None = None
     ) -> tuple[np.ndarray, float, np.ndarray]:
@@ -116,8 +122,9 @@ class Bound:
         natural[:, :count], natural[0, count:] = self.natural(stats, alpha), OFF
         if partner is not None:
             partners[:count] = partner
-        result = _softmax(self.family, self.blocks, self.n, np.array(rows), natural, partners)
-        stats, normaliser, lost = map(np.array, result)
+        with jax.enable_x64(True):
+            result = _softmax(self.family, self.blocks, self.n, np.array(rows), natural, partners)
+        stats, normaliser, lost = map(np.array, jax.device_get(result))
         stats = stats[:, :count]
         return stats, float(normaliser - (stats * natural[:, :count]).sum()), lost[:count]
 

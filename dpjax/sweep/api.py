@@ -15,17 +15,24 @@ from dpjax.sweep.result import Sweep
 
 
 def sweep_mixture(
-    key: Array, data: Any, concentrations: Any, *, progress: bool = False, **options: Any
+    key: Array,
+    data: Any,
+    concentrations: Any,
+    *,
+    device: str = "auto",
+    progress: bool = False,
+    **options: Any,
 ) -> Sweep:
     """Fit one mixture at each concentration. Options are those of `fit_mixture`.
 
     All values and chains share one compilation. A value's chains do not depend on which other
-    values are swept, so they equal those of `fit_mixture` with the same key and method.
+    values are swept, so they equal those of `fit_mixture` with the same key, method and device.
     """
     seed = key_words(key)
     grid = checks.grid("concentration", concentrations)
     length, process = Length.taken_from(options), _swept_process(grid, options)
-    run = Run(mixture_problem(data, process=process, **options), seed, length, grid)
+    problem = mixture_problem(data, process=process, **options)
+    run = Run(problem, seed, length, grid, device=device)
     fits = run.execute(progress)
     run.warn(fits)
     return Sweep(grid, tuple(fits))
@@ -38,6 +45,7 @@ def sweep_growth(
     value: Any,
     concentrations: Any,
     *,
+    device: str = "auto",
     progress: bool = False,
     **options: Any,
 ) -> Sweep:
@@ -45,7 +53,8 @@ def sweep_growth(
     seed = key_words(key)
     grid = checks.grid("concentration", concentrations)
     length, process = Length.taken_from(options), _swept_process(grid, options)
-    run = Run(growth_problem(subject, time, value, process=process, **options), seed, length, grid)
+    problem = growth_problem(subject, time, value, process=process, **options)
+    run = Run(problem, seed, length, grid, device=device)
     fits = run.execute(progress)
     run.warn(fits)
     return Sweep(grid, tuple(fits))

@@ -147,12 +147,12 @@ class Checkpoints:
         return arrays
 
     def _resumed(self, capacity: int, leaves: list[np.ndarray]) -> Any:
-        """A start that returns the saved state. A fresh one gives its structure."""
+        """A start that returns the saved state. A blank one gives its structure."""
 
         def start(larger: Kernel | None) -> tuple[Kernel, Any]:
-            kernel, state = self._start(larger)
             if larger is not None:
-                return kernel, state
+                return self._start(larger)
+            kernel, state = self._start(None, is_blank=True)
             saved = jax.tree.unflatten(jax.tree.structure(state), leaves)
             return dataclasses.replace(kernel, capacity=capacity), saved
 

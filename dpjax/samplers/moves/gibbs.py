@@ -1,5 +1,6 @@
 """Collapsed Gibbs sampling: algorithm 3 of Neal (2000)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,13 +8,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.axes import Labels, PerLane, PerSlot, SlotVectors
-from dpjax.core.device import if_any, put, row
-from dpjax.core.fusion import stored
+from dpjax.core.device import if_any, is_wide, put, row
+from dpjax.core.fusion import launched, stored
 from dpjax.core.random import Stream
+from dpjax.process.prior import PartitionPrior
 from dpjax.samplers import slots
 from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.labels import close_gaps
 from dpjax.samplers.state import PADDING, Model, State
+
+
+#: The new labels, with gaps; each slot's size; the slots in use; the overflow.
+_End = tuple[Labels, PerSlot, Array | None, PerLane]
+_FULL = -2  #: the label of a row that found no empty slot
+_ROWS_IN_A_TRIP = int(
+    __import__("os").environ.get("UNROLL", 4)
+)  #: on an accelerator, where counting a loop's trips is a launch too
 
 
 class _Clusters(NamedTuple):
@@ -33,9 +43,18 @@ class _Sweep(NamedTuple):
 
 def gibbs(stream: Stream, model: Model, state: State) -> tuple[State, MoveInfo]:
     """Reassign each row in turn, given all the others. The acceptance is the share that moved."""
+    sweep = _with_all_slots if is_wide() else _with_kept_summaries
+    new, sizes, top, overflow = sweep(stream.split(model.dtype), model, state)
+    labels, count = close_gaps(new, sizes, top)
+    moved = (new != state.labels).sum(0) / model.n
+    return state._replace(labels=labels, num_clusters=count, stats=None), MoveInfo(moved, overflow)
+
+
+def _with_kept_summaries(coins: Stream, model: Model, state: State) -> _End:
+    """For a CPU, which pays for arithmetic: a row redoes only the clusters that it changes."""
     assert state.stats is not None
     family, process, (capacity, _, lanes) = model.family, model.process, state.stats.shape
-    coins, summarize = stream.split(model.dtype), jax.jit(family.summarize, inline=True)
+    summarize = jax.jit(family.summarize, inline=True)
 
     def visit(i: Array, sweep: _Sweep) -> _Sweep:
         (stats, summaries), top = sweep.clusters, sweep.top
@@ -54,10 +73,7 @@ def gibbs(stream: Stream, model: Model, state: State) -> tuple[State, MoveInfo]:
             density = jnp.where(k == old, staying, predictive(summary))
             return density + jnp.where(stats[0] - (k == old) > 0.5, 0, opening)
 
-        def weight(k: Array, stats: Array) -> Array:
-            size = stats[0] - (k == old)
-            return jnp.where(size > 0.5, process.joining(size), k == empty)
-
+        weight = functools.partial(_weight, process, old, empty)
         logits = slots.map_slots(log_density, top, sweep.scratch, summaries, stats)
         new, scratch = slots.choose_slot(logits, coins.uniform_at(i), top, weight, stats)
         new = jnp.where(old == PADDING, PADDING, new)
@@ -82,8 +98,36 @@ def gibbs(stream: Stream, model: Model, state: State) -> tuple[State, MoveInfo]:
     scratch = jnp.zeros((capacity, lanes), model.dtype)
     start = _Sweep(state.labels, clusters, scratch, top, jnp.zeros(lanes, bool))
     end = lax.fori_loop(0, model.rows_to_visit, visit, start)
-    labels, count = close_gaps(end.labels, end.clusters.stats[:, 0], end.top)
-    moved = (end.labels != state.labels).sum(0) / model.n
-    return state._replace(labels=labels, num_clusters=count, stats=None), MoveInfo(
-        moved, end.overflow
-    )
+    return end.labels, end.clusters.stats[:, 0], end.top, end.overflow
+
+
+def _with_all_slots(coins: Stream, model: Model, state: State) -> _End:
+    """For an accelerator, which pays for launches: a row scores every slot from its statistics."""
+    assert state.stats is not None
+    family, process, capacity = model.family, model.process, len(state.stats)
+    slot = jnp.arange(capacity, dtype=jnp.int32)[:, None, None]
+
+    def visit(stats: SlotVectors, item: tuple[Array, ...]) -> tuple[SlotVectors, PerLane]:
+        x, features, old, uniform = item
+        rest = (stats - (slot == old) * features).swapaxes(0, 1)
+        density, sizes = launched((family.log_predictive(rest, x[:, None]), rest[0]))
+        count, empty = slots.occupancy(sizes[:, None], PADDING, None)
+        opening = process.log_opening(state.learned, count)
+        logits = slots.apart(
+            lambda _, d, size: d + jnp.where(size > 0.5, 0, opening), density, sizes
+        )
+        weight = functools.partial(_weight, process, PADDING, empty)
+        new = slots.choose_slot(logits, uniform, None, weight, sizes[:, None])[0]
+        new = launched(jnp.where(old == PADDING, PADDING, jnp.where(empty == capacity, _FULL, new)))
+        return stats + ((slot == new).astype(stats.dtype) - (slot == old)) * features, new
+
+    uniforms = coins.uniform_at(jnp.arange(len(state.labels))[:, None])
+    rows = model.x.swapaxes(0, 1), family.statistics(model.x).swapaxes(0, 1), state.labels, uniforms
+    stats, labels = lax.scan(visit, state.stats, rows, unroll=_ROWS_IN_A_TRIP)
+    return labels, stats[:, 0], None, (labels == _FULL).any(0)
+
+
+def _weight(process: PartitionPrior, old: PerLane, empty: PerLane, k: Any, stats: Array) -> Array:
+    """That of joining slot `k`, for a row that left slot `old`; 1 for the first empty slot."""
+    size = stats[0] - (k == old)
+    return jnp.where(size > 0.5, process.joining(size), k == empty)

@@ -1,14 +1,15 @@
 """A Gibbs step on all labels at once, given weights and parameters drawn for the purpose."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from dpjax.core.axes import Labels, PerLane, SlotVectors
 from dpjax.core.device import is_wide, matmul, put, window
-from dpjax.core.fusion import one_kernel
+from dpjax.core.fusion import launched, one_kernel
 from dpjax.core.random import Stream
 from dpjax.process.prior import OFF
 from dpjax.samplers import slots
@@ -55,23 +56,41 @@ def draw_components(
 
 
 def draw_labels(stream: Stream, model: Model, natural: SlotVectors, top: Any) -> Labels:
-    """Labels with probability ∝ exp(natural[k] · T(x)), in blocks of rows that stay in cache."""
-    if (lanes := model.x.shape[2]) > 1:  # each lane has its own values in latent cells
-        own, words = [np.s_[..., c : c + 1] for c in range(lanes)], jnp.stack(stream.split().words)
-        each = [(Stream(words[c]), model._replace(x=model.x[c]), natural[c], top) for c in own]
-        return jnp.concatenate([draw_labels(*arguments) for arguments in each], 1)
+    """Labels with probability ∝ exp(natural[k] · T(x))."""
+    if model.x.shape[2] > 1:  # each lane has its own rows, or its own values in latent cells
+
+        def one(words: Array, x: Array, natural: Array) -> Array:
+            own = model._replace(x=x[..., None])
+            return draw_labels(Stream(words[:, None]), own, natural[..., None], top)[:, 0]
+
+        lanes = jnp.stack(stream.split().words), model.x, natural
+        if is_wide():
+            return jax.vmap(one, -1, -1)(*lanes)
+        return jnp.stack([one(*(a[..., c] for a in lanes)) for c in range(model.x.shape[2])], -1)
+    coins = stream.split(model.x.dtype)
+
+    def choose(logits: Array, rows: Array, top: Array) -> tuple[Array, Array]:
+        return slots.choose_slot(logits, coins.uniform_at(rows).T.ravel(), top)
+
+    return labels_by(choose, model, natural, top)
+
+
+def labels_by(choose: Callable[..., Any], model: Model, natural: SlotVectors, top: Any) -> Labels:
+    """The labels of ``choose(logits, rows, top)``, in blocks of rows that stay in cache.
+
+    The logits are (slots, lanes × rows). `choose` also returns a buffer of that shape.
+    """
     x = model.x[..., 0]
     (capacity, width, lanes), n = natural.shape, x.shape[1]
     natural = natural.astype(x.dtype).swapaxes(1, 2).reshape(capacity * lanes, width)
     size = block_size(n, max(width, capacity * lanes) if is_wide() else width)
-    coins, tile = stream.split(x.dtype), _TILE * lanes
+    tile = _TILE * lanes
 
-    def choose(logits: Array, start: Array, top: Array) -> tuple[Array, Array]:
-        uniform = coins.uniform_at(start + jnp.arange(size)[:, None]).T
-        labels, spent = slots.choose_slot(logits, uniform.ravel(), top)
+    def chosen(logits: Array, start: Array, top: Array) -> tuple[Array, Array]:
+        labels, spent = choose(logits, start + jnp.arange(size)[:, None], top)
         return labels.reshape(lanes, size).T, spent
 
-    def block(trip: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def block(trip: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
         labels, logits = carry
         start = jnp.minimum(trip * size, n - size)
         features = model.family.statistics(window(x, start, size, 1))
@@ -81,11 +100,12 @@ def draw_labels(stream: Stream, model: Model, natural: SlotVectors, top: Any) ->
             return put(logits, t * _TILE, part.reshape(_TILE, -1))
 
         if is_wide():
-            logits = matmul(natural, features).reshape(logits.shape)
-        else:
-            logits = lax.fori_loop(0, (top + _TILE - 1) // _TILE, fill, logits)
-        chosen, logits = one_kernel(choose)(logits, start, top)
-        return put(labels, start, chosen), logits
+            logits = launched(matmul(natural, features).reshape(capacity, -1))
+            return put(labels, start, launched(chosen(logits, start, top)[0])), None
+        logits = lax.fori_loop(0, (top + _TILE - 1) // _TILE, fill, logits)
+        own, logits = one_kernel(chosen)(logits, start, top)
+        return put(labels, start, own), logits
 
-    start = (jnp.zeros((n, lanes), jnp.int32), jnp.zeros((capacity, lanes * size), x.dtype))
+    buffer = None if is_wide() else jnp.zeros((capacity, lanes * size), x.dtype)
+    start = jnp.zeros((n, lanes), jnp.int32), buffer
     return lax.fori_loop(0, -(-model.rows_to_visit // size), block, start)[0]

@@ -19,12 +19,13 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.axes import Labels, PerLane
-from dpjax.core.device import contract, is_wide, pick, put, row, window
+from dpjax.core.device import is_wide, pick, put, row, window
 from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.metropolis import accepts
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
 from dpjax.samplers.kernel import MoveInfo
+from dpjax.samplers.labels import weighted_sums
 from dpjax.samplers.state import Model, State
 
 
@@ -94,7 +95,7 @@ def _allocate(
 ) -> _Halves:
     """Grow the halves from their seeds: at random for a split, and as they are for a merge."""
     n, lanes = labels.shape
-    edges, end = _block_edges(n, max(blocks.longest, 2)), model.rows_to_visit
+    edges, end = _block_edges(n, max(blocks.longest, 2), is_wide()), model.rows_to_visit
     width = 1 if blocks.in_turn else int(np.diff(edges).max())
 
     def add(summary: Any, low: Array, high: Array, halves: _Halves) -> _Halves:
@@ -115,7 +116,9 @@ def _allocate(
 
         joins, log_chance, sides = blocks.fused(choose)(summary, halves.stats[0], halves.sides)
         terms = stored(model.family.statistics(x))
-        added = terms * joins[:, 0] if blocks.in_turn else _summed(terms, joins)
+        added = (
+            terms * joins[:, 0] if blocks.in_turn else weighted_sums(joins, terms).swapaxes(0, 1)
+        )
         sides = put(halves.sides, start, sides)
         return _Halves(halves.stats + added, halves.log_q + log_chance, sides)
 
@@ -129,13 +132,6 @@ def _allocate(
     trips = len(edges) - 1 if is_wide() or model.length is None else (edges < end).sum()
     start = _Halves(seeds, jnp.zeros(lanes, model.dtype), jnp.zeros_like(labels))
     return lax.fori_loop(0, trips, add_block, start)
-
-
-def _summed(terms: Array, joins: Array) -> Array:
-    """(S, 2, lanes) sums over a block. Terms that all lanes share need no transposed copy."""
-    if terms.shape[-1] == 1:
-        return contract("sb,hbc->shc", terms[..., 0], joins)
-    return contract("sbc,hbc->shc", terms, joins)
 
 
 def _log_odds_of_second(model: Model, summary: Any, sizes: Array, x: Array, in_turn: bool) -> Array:
@@ -187,9 +183,11 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane) -> Sta
 
 
 @functools.cache
-def _block_edges(n: int, longest: int) -> Any:
-    """Where blocks start: each is a quarter as long as all before it, up to `longest`."""
+def _block_edges(n: int, longest: int, are_few: bool) -> Any:
+    """Where blocks start: each is as long as all before it, or a quarter, and at most `longest`."""
     edges = [0]
     while edges[-1] < n:
-        edges.append(min(edges[-1] + min(edges[-1] // 4 + 2, longest), n))
+        edges.append(
+            min(edges[-1] + min(edges[-1] + 6 if are_few else edges[-1] // 4 + 2, longest), n)
+        )
     return np.array(edges, np.int32)
