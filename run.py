@@ -1,6 +1,8 @@
 """Set dpjax up in ./.venv and run it: `python run.py sweep`, or `python run.py test`."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import venv
@@ -9,10 +11,33 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+#: The oldest driver and compute capability that each extra's wheels support.
+CUDA_NEEDS = {"cuda": (580, 7.5), "cuda12": (525, 5.2)}
 
 
-def install(extras: str) -> None:
+def gpu_extra() -> str:
+    """The extra that lets JAX use this machine's NVIDIA driver, or none, with the reason."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    said = subprocess.run(query, capture_output=True, text=True).stdout
+    cards = [(int(a), float(b)) for a, b in re.findall(r"^(\d+)\S*, *(\d+\.\d+)", said, re.M)]
+    if sys.platform != "linux":
+        reason = "JAX uses NVIDIA cards only on Linux, which includes WSL 2"
+    elif not cards:
+        reason = "nvidia-smi lists no card"
+    else:
+        for extra, (driver, capability) in CUDA_NEEDS.items():
+            if all(own[0] >= driver and own[1] >= capability for own in cards):
+                return extra
+        reason = f"JAX needs driver {driver} and compute capability {capability}, or later"
+    print(f"The GPU will not be used: {reason}.", file=sys.stderr)
+    return ""
+
+
+def install(*names: str) -> None:
     """Install the checkout with these extras, unless that was done for this pyproject.toml."""
+    extras = f"[{','.join(filter(None, names))}]" if any(names) else ""
     stamp, wanted = ENVIRONMENT / f"installed{extras}", (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
@@ -29,11 +54,11 @@ def install(extras: str) -> None:
 def main(arguments: list[str]) -> int:
     """`test` passes its arguments to pytest; anything else goes to the `dpjax` command."""
     if arguments[:1] == ["test"]:
-        install("[test]")
+        install("test")
         return subprocess.call(
             [PYTHON, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments[1:]], cwd=ROOT
         )
-    install("")
+    install(gpu_extra())
     command = [str(PYTHON), "-m", "dpjax", *arguments]
     if os.name == "posix":  # so that signals reach the command, and it has time to save its work
         os.execv(PYTHON, command)

@@ -32,7 +32,7 @@ def program(name, key):
         problem = mixture_problem(blobs(0, ROWS, int(columns), 3)[0], family, process, method)
     batch = Run(problem, (1,), Length(32 if "collapsed" in name else 1, 8, 8)).batches[0]
     kernel, state = batch.start(None)
-    arguments = batch.model, state, batch.words, np.array([0, SWEEPS], np.int32)
+    arguments = batch.model, state, batch.words, np.array([0, SWEEPS, 0, 1], np.int32)
     return lambda *a: driver.sweeps(kernel, SWEEPS, *a)[1], arguments
 
 
@@ -47,9 +47,11 @@ def test_programs_lower_for_cuda_and_stay_on_the_device(name, key):
     assert "callback" not in text
     assert "xla_cpu_small_call" not in text
     assert all("HIGHEST" in line for line in re.findall(r"stablehlo.dot_general.*f32.*", text))
+    assert not re.findall(r"f(?:32|64)\[[\d,]*\] = scatter.add", str(traced)) or name == "nuts 2"
     if name != "nuts 2":  # its trajectories end when the data say so
         # A GPU sends each condition of a `while` or `cond` to the host; a `scan` has none.
-        assert not re.findall(r"\b(?:while|cond)\[", str(traced))
+        # The loop over sweeps is the only one.
+        assert len(re.findall(r"\b(?:while|cond)\[", str(traced))) == (name != "urn")
         through_rows = re.findall(rf"length={ROWS}\b", str(traced))
         assert len(through_rows) == (name == "collapsed 2")
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dpjax.core import device
+from dpjax.core.random import Stream
 from dpjax.families import host
 
 NAMES = ["gaussian1", "gaussian4", "gaussian19", "diagonal", "poisson", "categorical"]
@@ -21,11 +22,13 @@ def test_predictive_densities_and_expectations(name, form):
     with jax.enable_x64(True):
         stats = np.stack([np.sum(own.statistics(x[:, rows]), 1) for rows in subsets], 1)
         ours = jax.jit(lambda s: own.predictive(x[:, 6:])(own.summarize(s)))(stats)
+        np.testing.assert_allclose(jax.jit(own.log_predictive)(stats, x[:, 6:]), ours, atol=1e-6)
+        natural = np.asarray(jax.jit(own.expected_natural)(stats))
         features = np.asarray(own.statistics(x))
     ours = np.asarray(ours) + host.log_base(own, x[:, 6:]) + family.log_jacobian(units.scale)
     expected = [marginal([*rows, 6]) - marginal(rows) for rows in subsets]
     np.testing.assert_allclose(ours, expected, atol=1e-6)
-    ours = host.expected_natural(own, stats).T @ features + host.log_base(own, x)
+    ours = natural.T @ features + host.log_base(own, x)
     expected = [exact.expected_log_likelihood(name, rows) for rows in subsets]
     np.testing.assert_allclose(ours + family.log_jacobian(units.scale), expected, atol=1e-6)
 
@@ -36,6 +39,9 @@ def test_parameter_draws_have_the_expected_mean(name, form):
     units = family.for_table(data, None).standardize(data)
     own = device.cast(units.family, np.float64)
     stats = host.cluster_statistics(own, units.x.T, np.zeros((1, 7), int))
-    natural = host.draw(own, np.repeat(stats, 9_600, 1), np.random.default_rng(0))[1]
+    with jax.enable_x64(True):
+        words = np.random.default_rng(0).integers(2**32, size=(2, 9_600), dtype=np.uint32)
+        draw = jax.jit(lambda w, s: own.natural(own.draw(Stream(w, s.dtype), s)))
+        natural = np.asarray(draw(words, np.repeat(stats, 9_600, 1)))
     spread = natural.std(1, keepdims=True)
     exact.assert_means((natural / spread).T[None], host.expected_natural(own, stats) / spread, 0.02)

@@ -16,8 +16,7 @@ from dpjax.app import locks, runner
 from dpjax.app.config import parse_config, read_config
 from dpjax.app.plan import make_parts, make_runs
 from dpjax.app.resumable import Resumable
-from dpjax.core import cgroups, device, machine
-from dpjax.samplers import slots
+from dpjax.core import cgroups, device, machine, placement
 
 V2 = "30 23 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = """33 25 0:29 {0} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct
@@ -90,7 +89,7 @@ def test_the_machine_keeps_to_its_limits(monkeypatch):
     monkeypatch.setattr(machine, "_memory_limit", lambda: 1_000)
     monkeypatch.setattr(machine, "_cpu_limit", lambda: 0.5)
     assert machine.host_memory_bytes() == 1_000
-    assert machine.num_workers() == 1 or device.is_wide()
+    assert machine.num_cores() == 1
 
 
 def planned(**settings):
@@ -105,11 +104,11 @@ def test_many_cores_refuse_nothing_that_fits(monkeypatch):
             return run, run.memory()[1]
 
     each = plan(1)[0].problem.lane_bytes
-    monkeypatch.setattr(machine, "num_workers", lambda: 128)
-    monkeypatch.setattr(machine, "memory_bytes", lambda: 10 * each)
+    monkeypatch.setattr(machine, "num_cores", lambda: 128)
+    monkeypatch.setattr(machine, "host_memory_bytes", lambda: 10 * each)
     assert plan(4)[1] == 4 * each
     assert 4 * each < plan(16)[1] <= 8 * each  # the other batches wait their turn
-    monkeypatch.setattr(machine, "memory_bytes", lambda: each)
+    monkeypatch.setattr(machine, "host_memory_bytes", lambda: each)
     with pytest.raises(ValueError, match=r"use fewer rows or columns$"):
         plan(1)
     assert len(set(machine.in_threads(lambda _: threading.get_ident(), range(99), 2))) <= 2
@@ -120,8 +119,8 @@ def test_the_slurm_job_gives_every_gpu_a_full_batch(monkeypatch, tmp_path):
     asked = dict(re.findall(r"#SBATCH --([\w-]+)=(\S+)", script))
     assert {"cpus-per-task", "mem", "time"} <= set(asked)
     gpus = int(asked["nodes"]) * int(asked["gpus-per-node"])
-    monkeypatch.setattr(slots, "num_workers", lambda: 1)
-    monkeypatch.setattr(slots, "memory_bytes", lambda: 12 * 10**9)
+    cards = placement.Placement("gpu", "a small card", gpus, 12 * 10**9)
+    monkeypatch.setattr(placement, "gpu", lambda reason="": cards)
     monkeypatch.setattr("dpjax.engine.run.Run._generators", lambda _, use, chains: chains)
     monkeypatch.setattr("dpjax.engine.run.lane_words", lambda chains: np.zeros((2, len(chains))))
     monkeypatch.setattr("dpjax.app.resumable.Checkpoints", lambda batch, *_: batch.num_chains)

@@ -82,11 +82,11 @@ def conflict(old: dict[str, Any], new: dict[str, Any], begun: set[str]) -> str |
 
 
 def _layout(manifest: dict[str, Any], record: dict[str, Any]) -> str:
-    """What decides a part's batches and its rounding."""
+    """What decides a part's rounding. On that device it keeps its batches too."""
     if "placement" not in record:
         return str(manifest["layout"])
     own = recorded_placement(record)
-    where = f"{own.count} x {own.name}, {own.memory:,} bytes each" if own.is_wide else "a CPU"
+    where = own.name if own.is_wide else "a CPU"
     return f"{manifest['layout']} on {where}"
 
 

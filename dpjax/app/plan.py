@@ -8,8 +8,9 @@ from typing import Any
 
 from dpjax.app import build, cohorts, sources
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
+from dpjax.core import placement
 from dpjax.core.machine import host_memory_bytes
-from dpjax.core.placement import Placement, accelerators, cpu, gpu
+from dpjax.core.placement import Placement
 from dpjax.core.wording import option
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Problem
@@ -141,7 +142,7 @@ def make_parts(config: Config) -> list[Part]:
 def recorded_placement(record: dict[str, Any]) -> Placement:
     """Where a manifest says that a part runs. One that does not say is from a CPU."""
     own = record.get("placement")
-    return Placement(**own) if own and own["kind"] == "gpu" else cpu("where it was begun")
+    return Placement(**own) if own and own["kind"] == "gpu" else placement.cpu("where it was begun")
 
 
 def make_runs(parts: list[Part], begun: Mapping[str, dict[str, Any]] = {}) -> list[Any]:
@@ -158,20 +159,24 @@ def make_runs(parts: list[Part], begun: Mapping[str, dict[str, Any]] = {}) -> li
     runs, fellows = [part.unplaced_run() for part in parts], collections.defaultdict(list)
     for part, run in zip(parts, runs, strict=True):
         fellows[repr(part.axes | {"replicate": None})].append((part, run))
+    fresh = []
     for group in fellows.values():
         asked, own = group[0][0].settings.device, [run for _, run in group]
         earlier = (recorded_placement(begun[part.name]) for part, _ in group if part.name in begun)
         where = next((old for old in earlier if _may_keep(old, asked)), None)
-        if isinstance(own[0], Run):
-            place(own, where or asked)
-        else:
+        if not isinstance(own[0], Run):
             for run in own:
                 run.placement = where or run.placement
+            continue
+        place(own, where or asked)
+        fresh += [own] * (where is None and own[0].placement.is_wide)
+    for own in fresh:
+        place(own, own[0].placement._replace(num_jobs=len(fresh)))
     return runs
 
 
 def _may_keep(old: Placement, asked: str) -> bool:
-    is_here = not old.is_wide or (accelerators() and gpu().name == old.name)
+    is_here = not old.is_wide or (placement.accelerators() and placement.gpu().name == old.name)
     return bool(is_here) and asked in ("auto", old.kind)
 
 

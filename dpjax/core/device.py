@@ -27,7 +27,8 @@ wide = jax.make_user_context(default_value=None)
 #: For vectors of 32 lanes. At its highest level LLVM unrolls short loops before it vectorises them.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
 #: Kernels that are picked by timing could differ between processes, and with them the rounding.
-GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0}
+#: Triton's matrix products need that timing, and cuBLAS's do not.
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def is_wide() -> bool:

@@ -32,6 +32,7 @@ class Placement(NamedTuple):
     count: int  #: of cores, or of the GPUs of all processes
     memory: int  #: the bytes of the host, or of each GPU
     reason: str = ""
+    num_jobs: int = 1  #: that are spread over these GPUs together
 
     @property
     def is_wide(self) -> bool:
@@ -42,6 +43,11 @@ class Placement(NamedTuple):
     def devices(self) -> list[Any]:
         """Those of this process."""
         return (accelerators() if self.is_wide else []) or [device.host_device()]
+
+    @property
+    def num_shares(self) -> int:
+        """Into how many equal parts each job is cut, so that every GPU gets as many."""
+        return self.count // math.gcd(self.count, self.num_jobs)
 
     @property
     def num_threads(self) -> int:
@@ -122,7 +128,9 @@ def assumed_cores() -> int:
 
 def _why_no_gpu() -> str:
     if machine.has_nvidia_driver():
-        return "JAX sees no GPU, although there is an NVIDIA driver: install dpjax[cuda]"
+        return (
+            "JAX sees no GPU, although there is an NVIDIA driver: install dpjax[cuda] or [cuda12]"
+        )
     return "JAX sees no GPU"
 
 

@@ -7,12 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from dpjax.core.device import is_wide
 from dpjax.core.placement import Cost
 from dpjax.engine.batch import Draws
 from dpjax.engine.length import Length
 from dpjax.process.prior import PartitionPrior
 from dpjax.results.fit import Fit
 from dpjax.samplers.kernel import Kernel
+
+_CHUNK_BYTES, _CHUNK_LANE_BYTES = 2**28, 2**14
 
 Generators = list[np.random.Generator]
 #: Where each chain starts the partition prior's parameters.
@@ -32,6 +35,10 @@ class Problem(abc.ABC):
     cpu_lanes = 1  #: the chains of a batch on a CPU
     most_lanes = 16_384  #: and the most on a GPU
     cost: Cost | None = None  #: None for a method that a GPU does not speed up
+
+    def batch_bytes(self, lanes: int) -> int:
+        """The memory of a running batch. On a GPU its chunk of draws counts too."""
+        return lanes * self.lane_bytes + is_wide() * (lanes * _CHUNK_LANE_BYTES + _CHUNK_BYTES)
 
     @abc.abstractmethod
     def capacity(self, process: PartitionPrior) -> int:

@@ -100,7 +100,7 @@ class Run:
         draws = chains * (large + schedule.num_samples * _SCALAR_BYTES)
         with self.placement.entered():
             lanes = self._lanes(self.num_sharing)
-            return draws, lanes * self.problem.lane_bytes, -(-chains // lanes)
+            return draws, self.problem.batch_bytes(lanes), -(-chains // lanes)
 
     def _lanes(self, chains: int) -> int:
         """The width of the batches. On GPUs they are the fewest that give each an equal share."""
@@ -108,7 +108,7 @@ class Run:
         if not where.is_wide:
             return problem.cpu_lanes
         most = min(problem.most_lanes, max(where.memory // 4 // problem.lane_bytes, 1))
-        return -(-chains // (-(-chains // (most * where.count)) * where.count))
+        return -(-chains // (-(-chains // (most * where.num_shares)) * where.num_shares))
 
     def execute(self, progress: bool = False) -> list[Fit]:
         """Sample until the targets are met, and return one fit for each concentration."""

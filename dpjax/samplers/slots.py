@@ -166,7 +166,7 @@ def _choose_at_once(logits: Any, uniform: Array, weight: Any, arrays: Any) -> Ar
 def _reduced(operation: Any, values: Any) -> Array:
     if isinstance(values, list):
         return functools.reduce(operation, values)
-    return operation.reduce(values, 0, dtype=values.dtype)
+    return operation.reduce(values, 0).astype(values.dtype)
 
 
 def _larger(a: Array, b: Array) -> Array:

@@ -8,6 +8,7 @@ from experiments.benchmark import (
     baseline,
     gradient,
     growth,
+    launches,
     many,
     mixtures,
     partitions,
@@ -31,6 +32,7 @@ SUITES = {
     "numpyro": gradient.numpyro_paths,
     "growth": growth.growth,
     "survey": survey.survey,
+    "launches": launches.launches,
     "accelerator": accelerator.accelerator,
 }
 

@@ -1,46 +1,144 @@
-"""The exact tests and the three headline figures, on whatever accelerator is present."""
+"""Check and time everything on a real card, beside the same machine's CPU.
 
+``python -m experiments.benchmark.accelerator [PART ...]`` needs none of the commands' packages.
+"""
+
+import functools
+import importlib.util
+import os
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import numpyro.distributions as dist
 
 import dpjax
-from experiments.benchmark import mixtures
-from experiments.benchmark.tools import Missing, isolated, timed
-from experiments.data import blobs
+from dpjax.core import machine, placement
+from dpjax.engine import driver
+from experiments.benchmark.programs import JOBS, MILLION, URNS, Job, table
+from experiments.benchmark.tools import Missing, ess, isolated, timed
+from experiments.data import blobs, standardized
+
+_EVERY_CORE = 4_096
+_TESTED = ("wide", "core", "families", "urns", "samplers", "many", "latent", "kernels", "growth")
+_SWEEPS = 32
 
 
-def _backend() -> tuple[str, str]:
-    return jax.default_backend(), jax.devices()[0].device_kind
+def tests() -> None:
+    """The exact tests of the accelerator's forms."""
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "", "-k", "wide or accelerator"]
+    if importlib.util.find_spec("xdist"):
+        command += ["-n", str(min(machine.num_cores(), 14)), "--dist", "worksteal"]
+    if subprocess.call(command + [f"tests/test_{part}.py" for part in _TESTED]):
+        print("The tests FAILED.")
 
 
-def _urn_rate() -> float:
-    def urns() -> Any:
-        return jax.block_until_ready(
-            dpjax.simulate_urns(
-                jax.random.key(0), 25.0, dist.Normal(), num_draws=10_000, num_urns=50_000
-            )
+def _prepared(job: Job, problem: Any, where: placement.Placement) -> tuple[Callable[..., Any], int]:
+    """A function that runs one batch for some sweeps, compiled and warmed up; and its width."""
+    lanes = (
+        job.chains // -(-job.chains // problem.most_lanes) if where.is_wide else problem.cpu_lanes
+    )
+    with jax.enable_x64(True), where.entered() as own:
+        kernel, model, state, words = job.arguments(problem, lanes)
+        model, words = jax.device_put((model, words), own)
+
+    def advance(state: Any, first: int, count: int) -> Any:
+        with jax.enable_x64(True), where.entered():
+            span = np.array([first, count, count, 1], np.int32)
+            return jax.block_until_ready(driver._advance(kernel, 8, model, state, words, span))
+
+    with jax.enable_x64(True):
+        state = advance(jax.device_put(state, own), 0, max(kernel.period, 8))[0]
+    return functools.partial(advance, state, _SWEEPS), lanes
+
+
+def sweeps() -> None:
+    """Chain-sweeps a second once compiled: the card's, and that of a batch on every core."""
+    problems = {job: job.problem() for job in JOBS}
+    cases = [(job, problems[job], w) for job in JOBS for w in (placement.gpu(), placement.cpu())]
+    ready, cores = machine.parallel_map(lambda case: _prepared(*case), cases), machine.num_cores()
+    for job, (on_gpu, wide), (on_cpu, narrow) in zip(JOBS, ready[::2], ready[1::2], strict=True):
+        card = timed(lambda: on_gpu(_SWEEPS), 3)[0] / _SWEEPS
+        count = 8 if job == MILLION else 256 if job.rows <= 400 else _SWEEPS
+        every = timed(lambda: machine.parallel_map(on_cpu, [count] * cores), 2)[0] / count
+        print(
+            f"{job}: {1e3 * card:.3g} ms for a sweep of {wide:,}, so {wide / card:,.0f} a second, "
+            f"against {cores * narrow / every:,.0f} on {cores} cores: "
+            f"{wide / card * every / cores / narrow:.1f}×"
         )
 
-    return 5e8 / timed(urns, 3)[0]
+
+def urns() -> None:
+    """Whole urns: draws a second once compiled."""
+    for device in ("gpu", "cpu"):
+        simulate = functools.partial(
+            dpjax.simulate_urns, jax.random.key(0), 25.0, dist.Normal(), **URNS, device=device
+        )
+        first, best = (timed(lambda: jax.block_until_ready(simulate()), n)[0] for n in (1, 3))
+        draws = URNS["num_draws"] * URNS["num_urns"]
+        print(f"urns, {device}: {draws / best / 1e9:.1f} billion draws/s; first call {first:.1f} s")
 
 
-def accelerator() -> None:
-    """The exact tests, and the three headline figures, on whatever accelerator is present."""
-    backend, name = isolated(_backend)
-    if backend == "cpu":
+def small() -> None:
+    """Which exact sampler suits small data on the card: ESS of K a second, without compilation."""
+    data, family = standardized(table(82, 1)[0])
+    for method in ("collapsed", "slice"):
+        job = Job(method, 82, 1, 4_096)
+        seconds = timed(
+            functools.partial(_prepared(job, job.problem(), placement.gpu())[0], 256), 2
+        )[0]
+        options: Any = {"method": method, "num_samples": 8_000, "num_chains": 16, "device": "cpu"}
+        counts = dpjax.fit_mixture(jax.random.key(0), data, family=family, **options).samples[
+            "num_clusters"
+        ]
+        each = ess(counts) / counts.size
+        rate = each * 256 * job.chains / seconds
+        print(f"galaxies, {method}: ESS {each:.3f} a sweep, so {rate:,.0f} a second")
+
+
+def _whole_call(name: str, device: str) -> str:
+    key, length = jax.random.key(0), {"num_chains": 4, "num_warmup": 200, "num_samples": 1_000}
+    if name == "many":
+        pool = [standardized(blobs(seed, 100, 2, 3)[0]) for seed in range(100)]
+        datasets = [data for data, _ in pool] * 100
+        seconds, fits = timed(
+            lambda: dpjax.fit_mixtures(key, datasets, family=pool[0][1], **length, device=device)
+        )
+        mean = fits.samples["num_clusters"].mean()
+        return (
+            f"10,000 data sets: {seconds:.1f} s, E[K] {mean:.3f}, on {fits[0].provenance['device']}"
+        )
+    data, truth = table(MILLION.rows, MILLION.columns)
+    length["num_samples"] = 200
+    seconds, fit = timed(lambda: dpjax.fit_mixture(key, data, **length, device=device))
+    score = dpjax.adjusted_rand_index(fit.samples["labels"][0, -1], truth)
+    return f"1,000,000 × 16: {seconds:.1f} s, ARI {score:.4f}, on {fit.provenance['device']}"
+
+
+def calls() -> None:
+    """Whole calls in new processes, with set-up, compilation and diagnostics."""
+    for name in ("million", "many"):
+        for device in ("auto", "cpu"):
+            print(isolated(_whole_call, name, device, cores=_EVERY_CORE), flush=True)
+
+
+PARTS = {part.__name__: part for part in (tests, sweeps, urns, small, calls)}
+
+
+def accelerator(*names: str) -> None:
+    """These parts, or all."""
+    os.environ.setdefault(
+        "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
+    )  # several processes use the card
+    if not placement.accelerators():
         raise Missing("JAX sees no accelerator")
-    files = [f"tests/test_{part}.py" for part in ("core", "families", "urns", "samplers", "growth")]
-    failed = subprocess.call([sys.executable, "-m", "pytest", "-q", *files])
-    galaxies, cores = dpjax.datasets.load("galaxies").to_numpy(float), 64
-    print(f"{name}: the tests {'FAILED' if failed else 'passed'}")
-    print(f"urns: {isolated(_urn_rate, cores=cores) / 1e9:.2f} billion draws/s")
-    rate = isolated(
-        mixtures.ess_rate, galaxies, {"num_chains": 8_192, "num_samples": 4_000}, cores=cores
-    )[0]
-    print(f"galaxies: {rate:,.0f} ESS of K/s")
-    sweep = isolated(mixtures.sweep_seconds, blobs(13, 1_000_000, 16, 20)[0], 1_024, cores=cores)
-    print(f"1,000,000 × 16: {1 / sweep:.0f} sweeps/s")
+    print(f"{placement.gpu()}; {placement.cpu()}; jax {jax.__version__}", flush=True)
+    for name in names or PARTS:
+        print(f"({name} took {timed(PARTS[name])[0]:.0f} s)", flush=True)
+
+
+if __name__ == "__main__":
+    accelerator(*sys.argv[1:])

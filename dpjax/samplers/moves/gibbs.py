@@ -17,7 +17,6 @@ from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.labels import close_gaps
 from dpjax.samplers.state import PADDING, Model, State
 
-
 #: The new labels, with gaps; each slot's size; the slots in use; the overflow.
 _End = tuple[Labels, PerSlot, Array | None, PerLane]
 _FULL = -2  #: the label of a row that found no empty slot
