@@ -17,6 +17,7 @@ from dpjax.engine.run import Run
 from dpjax.mixture.api import mixture_problem
 from dpjax.results.diagnostics import mcse
 from dpjax.samplers import labels as label_tools
+from dpjax.samplers.moves.pairs import remote_last
 
 LENGTHS = {
     "collapsed": Length(64, 50, 2_000),
@@ -55,6 +56,28 @@ def check(name, method, learned=False, sigma=0.0, precision=0.012, **options):
 def test_collapsed_moves(name, learned, moves):
     for sigma in (0.0, 0.35):
         check(name, "collapsed", learned, sigma, **moves)
+
+
+@pytest.mark.parametrize(
+    "process", [dpjax.PitmanYor(0.8, 0.35), pytest.param(None, marks=pytest.mark.slow)]
+)
+def test_aimed_proposals_with_two_tries(process):
+    data, family, marginal = exact.case("gaussian4" if process else "gaussian1")
+    fit = sample(data, family, "collapsed", process=process or FINITE, gibbs=False, is_thorough=True)
+    if process:
+        expected = exact.posterior(marginal, 7, 0.8, 0.35)[0]
+    else:
+        expected = exact.finite_posterior(marginal, 7, stats.poisson(2.5), 0.7)[0]
+    exact.assert_means(exact.features(fit.samples["labels"]), expected, 0.012)
+
+
+def test_remote_rows_go_last():
+    x = np.random.default_rng(0).normal(size=(3, 400)) * [[1], [1e3], [0]]
+    x[0, [5, 70]] = 9, -6
+    order = remote_last(x)
+    assert sorted(order) == list(range(400))
+    assert list(order[-2:]) == [70, 5]
+    assert list(remote_last(np.ones((4, 1)))) == [0]
 
 
 @pytest.mark.parametrize(("name", "learned"), [("gaussian1", True), ("gaussian3", False)])

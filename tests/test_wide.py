@@ -36,6 +36,7 @@ def wide():
     ("method", "moves"),
     [
         ("collapsed", {"gibbs": False}),
+        ("collapsed", {"gibbs": False, "is_thorough": True}),
         ("collapsed", {"num_split_merge": 0}),
         ("collapsed", {"num_split_merge": 0, "capacity": 72}),
         ("slice", {"split_merge": False}),

@@ -24,12 +24,14 @@ from dpjax.samplers.cells import Cells, laid_out
 from dpjax.samplers.collapsed import Collapsed
 from dpjax.samplers.given import MeanField, MeanFieldState
 from dpjax.samplers.kernel import CELLS, Kernel, checked_capacity
+from dpjax.samplers.moves.pairs import remote_last
 from dpjax.samplers.precision import logits_fit_float32
 from dpjax.samplers.slice import Slice, capacity_for
 from dpjax.samplers.starts import likeliest_partition, scattered_labels
 from dpjax.samplers.state import PADDING, Model, State
 from dpjax.samplers.variational import Bound
 
+_FEWEST_COLUMNS_THOROUGH = 4
 _MOST_CELL_DRAWS = 4_096  #: of labels and latent cells, over all chains
 
 
@@ -176,6 +178,10 @@ class CollapsedProblem(MixtureProblem):
 
     def __init__(self, mixture: Mixture) -> None:
         super().__init__(mixture)
+        self.is_thorough = len(self.x) >= _FEWEST_COLUMNS_THOROUGH
+        if self.is_thorough:
+            order = remote_last(self.x)
+            self.order, self.x = self.order[order], self.x.take(order, 1)
         work = self._slowdown * mixture.collapsed_work
         self.default_length = collapsed_length(64, work)
         entries = self._slowdown * self.n * (mixture.width + 4)
@@ -198,7 +204,7 @@ class CollapsedProblem(MixtureProblem):
         )
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
-        return Collapsed(capacity)
+        return Collapsed(capacity, True, 6, True) if self.is_thorough else Collapsed(capacity)
 
     def model(self) -> Model:
         return self._model_in_one_type()

@@ -9,6 +9,7 @@ from dpjax.samplers.kernel import Info, Kernel, repeat
 from dpjax.samplers.labels import cluster_statistics
 from dpjax.samplers.latent import then_cells
 from dpjax.samplers.moves.gibbs import gibbs
+from dpjax.samplers.moves.pairs import likely_two
 from dpjax.samplers.moves.parameters import update_process
 from dpjax.samplers.moves.split_merge import Blocks, split_merge
 from dpjax.samplers.state import Model, State, record
@@ -20,6 +21,8 @@ class Collapsed(Kernel):
 
     gibbs: bool = True
     num_split_merge: int = 3
+    #: Aim the proposals, and give each two tries. That pays where rows hold their clusters in place.
+    is_thorough: bool = False
 
     @then_cells
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
@@ -29,7 +32,8 @@ class Collapsed(Kernel):
         if self.gibbs:
             state, moves["gibbs"] = gibbs(stream, model, summed)
         blocks = Blocks(len(state.labels), in_turn=not is_wide())
-        proposals = repeat(split_merge, self.num_split_merge, blocks, self.capacity)
+        options = (2, likely_two) if self.is_thorough else ()
+        proposals = repeat(split_merge, self.num_split_merge, blocks, self.capacity, *options)
         state, moves["split_merge"] = proposals(stream, model, state)
         state, moves["process"] = update_process(stream, model, state)
         return state, Info(record(model, summed, top), moves)

@@ -1,15 +1,20 @@
 """Split–merge moves by sequential allocation (Dahl 2003), in blocks.
 
-Two points are picked at random. If they share a cluster, each seeds one half of a split, and the
+Two points are picked. If they share a cluster, each seeds one half of a split, and the
 other members join a half with probability ∝ its size × its predictive density. If not, merging
 their clusters is proposed, and the same pass scores the split that they are in now.
 
 Points in one block are scored by the densities that the blocks before give. Blocks of one point
 would be Dahl's proposal; blocks that grow geometrically come close to it in a few dozen steps. The
 proposal's probability is known, so the Metropolis–Hastings ratio is exact.
+
+With several tries the mean of their importance weights decides between one cluster and two, and one
+of them is then drawn by its weight (Andrieu et al. 2018). Where the points are apart, the present
+split is the first try. Drawing another reallocates the two clusters, which no split or merge does.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,7 +31,11 @@ from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
 from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.labels import weighted_sums
+from dpjax.samplers.moves.pairs import any_two
 from dpjax.samplers.state import Model, State
+
+
+_SIDES = np.array([False, True])[:, None, None]
 
 
 class Blocks(NamedTuple):
@@ -63,37 +72,78 @@ class _Halves(NamedTuple):
     sides: Labels
 
 
-def split_merge(
-    stream: Stream, model: Model, state: State, blocks: Blocks, capacity: int
-) -> tuple[State, MoveInfo]:
-    """One proposal in each lane."""
-    coins = stream.split(jnp.float32)
-    pair, seeds = blocks.fused(lambda: _choose_pair(stream, model, state.labels))()
-    halves = _allocate(coins, model, state.labels, pair, seeds, blocks)
+class _Tries(NamedTuple):
+    """One of the allocations so far, drawn by their weights."""
 
-    def decide(state: State, halves: _Halves) -> tuple[State, MoveInfo]:
-        log_ratio = _log_odds_of_split(model, state, pair, halves.stats) - halves.log_q
+    halves: _Halves
+    log_total: PerLane  #: of the weights
+    is_fresh: PerLane  #: it is not the state's own
+
+    def having(self, halves: _Halves, log_weight: Array, is_fresh: Array, rng: Stream) -> "_Tries":
+        """With one more."""
+        log_total = jnp.logaddexp(self.log_total, log_weight)
+        taken = accepts(log_weight - log_total, rng.uniform(log_total.shape))
+        halves = jax.tree.map(functools.partial(jnp.where, taken), halves, self.halves)
+        return _Tries(halves, log_total, jnp.where(taken, is_fresh, self.is_fresh))
+
+
+def split_merge(
+    stream: Stream,
+    model: Model,
+    state: State,
+    blocks: Blocks,
+    capacity: int,
+    tries: int = 1,
+    choose_rows: Callable[[Stream, Model], Array] = any_two,
+) -> tuple[State, MoveInfo]:
+    """One proposal in each lane. `choose_rows` does not see the labels, so it needs no ratio."""
+    coins = stream.split(jnp.float32)
+
+    def choose_pair() -> tuple[_Pair, Array]:
+        points = choose_rows(stream, model)
+        seeds = model.family.statistics(pick(model.x, points, axis=1).astype(model.dtype))
+        return _Pair(points, pick(state.labels, points)), seeds
+
+    def log_weight(state: State, halves: _Halves) -> PerLane:
+        return _log_odds_of_split(model, state, pair, halves.stats) - halves.log_q
+
+    def attempt(trip: Array, best: _Tries) -> _Tries:
+        own, is_fresh = coins.fold(trip), pair.together | (trip > 0)
+        halves = _allocate(own.split(), model, state.labels, pair, seeds, blocks, is_fresh)
+        return blocks.fused(lambda: best.having(halves, log_weight(state, halves), is_fresh, own))()
+
+    def decide(state: State, best: _Tries) -> tuple[State, MoveInfo]:
+        log_ratio = (
+            best.log_total - math.log(tries) if tries > 1 else log_weight(state, best.halves)
+        )
         uniform = stream.split(model.dtype).uniform(log_ratio.shape)
         accepted = accepts(jnp.where(pair.together, log_ratio, -log_ratio), uniform) & (model.n > 1)
         overflow = accepted & pair.together & (state.num_clusters >= capacity)
-        return _apply(state, pair, halves, accepted & ~overflow), MoveInfo(accepted, overflow)
+        redone = best.is_fresh & ~pair.together & ~accepted
+        later = _apply(state, pair, best.halves, accepted & ~overflow, redone)
+        return later, MoveInfo(accepted | redone, overflow)
 
-    return blocks.fused(decide)(state, halves)
-
-
-def _choose_pair(stream: Stream, model: Model, labels: Labels) -> tuple[_Pair, Array]:
-    """Two different rows, and their statistics."""
-    first = stream.below(model.n)
-    second = first + 1 + stream.below(jnp.maximum(model.n - 1, 1))
-    points = jnp.stack([first, jnp.where(second < model.n, second, second - model.n)])
-    seeds = model.family.statistics(pick(model.x, points, axis=1).astype(model.dtype))
-    return _Pair(points, pick(labels, points)), seeds
+    pair, seeds = blocks.fused(choose_pair)()
+    nothing = jnp.full(pair.together.shape, -jnp.inf, model.dtype)
+    best = _Tries(_Halves(seeds, nothing, jnp.zeros_like(state.labels)), nothing, pair.together)
+    if tries > 1:
+        best = lax.fori_loop(0, tries, attempt, best)
+    else:
+        only = _allocate(coins, model, state.labels, pair, seeds, blocks, pair.together)
+        best = best._replace(halves=only)
+    return blocks.fused(decide)(state, best)
 
 
 def _allocate(
-    coins: Stream, model: Model, labels: Labels, pair: _Pair, seeds: Array, blocks: Blocks
+    coins: Stream,
+    model: Model,
+    labels: Labels,
+    pair: _Pair,
+    seeds: Array,
+    blocks: Blocks,
+    is_fresh: PerLane,
 ) -> _Halves:
-    """Grow the halves from their seeds: at random for a split, and as they are for a merge."""
+    """Grow the halves from their seeds: at random where `is_fresh`, and else as they are."""
     n, lanes = labels.shape
     edges, end = _block_edges(n, max(blocks.longest, 2), is_wide()), model.rows_to_visit
     width = 1 if blocks.in_turn else int(np.diff(edges).max())
@@ -109,8 +159,10 @@ def _allocate(
             member = fresh & pair.involves(old) & (index != pair.points[0])
             member &= index != pair.points[1]
             logit = _log_odds_of_second(model, summary, sizes, x, blocks.in_turn)
-            side, log_chance = _choose_side(logit, coins.uniform_at(index), pair, old)
-            joins = stored(jnp.stack([member & ~side, member & side]).astype(x.dtype))
+            side, log_chance = _choose_side(
+                logit, coins.uniform_at(index), is_fresh, old == pair.owners[1]
+            )
+            joins = stored((member & (side == _SIDES)).astype(x.dtype))
             side = side if blocks.in_turn else jnp.where(fresh, side, window(sides, start, width))
             return joins, jnp.where(member, log_chance, 0).astype(x.dtype).sum(0), side
 
@@ -144,11 +196,13 @@ def _log_odds_of_second(model: Model, summary: Any, sizes: Array, x: Array, in_t
     return (fit[1] - fit[0]).astype(jnp.float32) + jnp.log(odds.astype(jnp.float32))
 
 
-def _choose_side(logit: Array, uniform: Array, pair: _Pair, old: Labels) -> tuple[Array, Array]:
+def _choose_side(
+    logit: Array, uniform: Array, is_fresh: PerLane, present: Array
+) -> tuple[Array, Array]:
     """Whether each point is in the second half, and the log chance that a split puts it there."""
     spare = jnp.exp(-jnp.abs(logit))
     drawn = uniform * (1 + spare) < jnp.where(logit > 0, 1, spare)
-    side = stored(jnp.where(pair.together, drawn, old == pair.owners[1]).astype(jnp.int32)) > 0
+    side = stored(jnp.where(is_fresh, drawn, present).astype(jnp.int32)) > 0
     return side, jnp.minimum(jnp.where(side, logit, -logit), 0) - jnp.log(1 + spare)
 
 
@@ -161,14 +215,15 @@ def _log_odds_of_split(model: Model, state: State, pair: _Pair, halves: Array) -
     return opening - log_gamma(process.joining(1)) + terms[0] + terms[1] - terms[2]
 
 
-def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane) -> State:
+def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane, redone: PerLane) -> State:
     """A split fills the first empty slot. A merge keeps the lower slot, and closes the gap."""
     split, merged = accepted & pair.together, accepted & ~pair.together
+    parted, changed = split | redone, accepted | redone
     kept = jnp.minimum(*pair.owners)
     other = jnp.where(pair.together, state.num_clusters, jnp.maximum(*pair.owners))
     index = jnp.arange(len(state.labels), dtype=jnp.int32)[:, None]
-    leaves = split & (index != pair.points[0]) & ((halves.sides > 0) | (index == pair.points[1]))
-    changes = accepted & pair.involves(state.labels)
+    leaves = parted & (index != pair.points[0]) & ((halves.sides > 0) | (index == pair.points[1]))
+    changes = changed & pair.involves(state.labels)
     labels = jnp.where(changes, jnp.where(leaves, other, kept), state.labels)
     labels, stats = labels - (merged & (labels > other)), state.stats
     if stats is not None:
@@ -176,8 +231,8 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane) -> Sta
         first, second = halves.stats.swapaxes(0, 1)
         following = jnp.concatenate([stats[1:], jnp.zeros_like(stats[:1])])
         stats = jnp.where(merged & (slot >= other), following, stats)
-        stats = jnp.where(split & (slot == other), second, stats)
-        stats = jnp.where(accepted & (slot == kept), first + merged * second, stats)
+        stats = jnp.where(parted & (slot == other), second, stats)
+        stats = jnp.where(changed & (slot == kept), first + merged * second, stats)
     count = state.num_clusters + split - merged
     return state._replace(labels=labels, num_clusters=count, stats=stats)
 
