@@ -63,7 +63,9 @@ def test_collapsed_moves(name, learned, moves):
 )
 def test_aimed_proposals_with_two_tries(process):
     data, family, marginal = exact.case("gaussian4" if process else "gaussian1")
-    fit = sample(data, family, "collapsed", process=process or FINITE, gibbs=False, is_thorough=True)
+    fit = sample(
+        data, family, "collapsed", process=process or FINITE, gibbs=False, is_thorough=True
+    )
     if process:
         expected = exact.posterior(marginal, 7, 0.8, 0.35)[0]
     else:

@@ -9,12 +9,11 @@ from typing import Any
 from dpjax.app import build, cohorts, sources
 from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
 from dpjax.core import placement
-from dpjax.core.machine import host_memory_bytes
 from dpjax.core.placement import Placement
 from dpjax.core.wording import option
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Problem
-from dpjax.engine.run import Run, place
+from dpjax.engine.run import Run, best_place, place
 from dpjax.families.categorical import Categorical
 from dpjax.families.product import Product
 from dpjax.growth.api import growth_problem
@@ -148,18 +147,12 @@ def recorded_placement(record: dict[str, Any]) -> Placement:
 def make_runs(parts: list[Part], begun: Mapping[str, dict[str, Any]] = {}) -> list[Any]:
     """Every part's run. Each holds its own working copies of the data.
 
-    Replicates are placed together. A part that has a record in `begun` keeps its place if it can.
+    A part that has a record in `begun` keeps its place if it can, and its replicates join it.
     """
-    held = sum(32 * part.data.values.size for part in parts if part.data)
-    if held > 0.5 * host_memory_bytes():
-        raise ValueError(
-            f"the {len(parts):,} parts need about {held / 1e9:,.1f} GB of memory for their data; "
-            "split the grid over several configs"
-        )
     runs, fellows = [part.unplaced_run() for part in parts], collections.defaultdict(list)
     for part, run in zip(parts, runs, strict=True):
         fellows[repr(part.axes | {"replicate": None})].append((part, run))
-    fresh = []
+    alike = collections.defaultdict(list)
     for group in fellows.values():
         asked, own = group[0][0].settings.device, [run for _, run in group]
         earlier = (recorded_placement(begun[part.name]) for part, _ in group if part.name in begun)
@@ -167,11 +160,14 @@ def make_runs(parts: list[Part], begun: Mapping[str, dict[str, Any]] = {}) -> li
         if not isinstance(own[0], Run):
             for run in own:
                 run.placement = where or run.placement
-            continue
-        place(own, where or asked)
-        fresh += [own] * (where is None and own[0].placement.is_wide)
-    for own in fresh:
-        place(own, own[0].placement._replace(num_jobs=len(fresh)))
+        elif where:
+            place(own, where)
+        else:
+            alike[asked, own[0].problem.method, own[0].problem.cost].append(own)
+    for (asked, *_), groups in alike.items():
+        where = best_place(groups, asked)._replace(num_jobs=len(groups))
+        for own in groups:
+            place(own, where)
     return runs
 
 

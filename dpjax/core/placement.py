@@ -105,8 +105,13 @@ def chosen(asked: str, cpu_seconds: float, gpu_seconds: float) -> Placement:
     return (gpu if gpu_seconds < cpu_seconds else cpu)(f"estimated: {times}")
 
 
-def for_chains(asked: str, jobs: Sequence[tuple[Cost | None, int, float]], lanes: int) -> Placement:
-    """`chosen` for (cost, chains, sweeps) jobs that share batches; `lanes` wide on a CPU."""
+def for_chains(
+    asked: str, jobs: Sequence[tuple[Cost | None, int, float]], lanes: int, batches: int = 1
+) -> Placement:
+    """`chosen` for (cost, chains, sweeps) jobs with one program.
+
+    Their batches are `lanes` wide on a CPU, and on GPUs there are at least `batches`.
+    """
     on_cpu, on_gpu, launches, chains = 0.0, 0.0, 0.0, 0
     for cost, own, sweeps in jobs:
         if cost is None:
@@ -117,7 +122,7 @@ def for_chains(asked: str, jobs: Sequence[tuple[Cost | None, int, float]], lanes
     # A batch keeps to one core, and a part of one takes as long as a whole.
     rounds = -(-chains // (lanes * assumed_cores()))
     cards = min(max(len(accelerators()), 1) * jax.process_count(), chains)
-    on_gpu = _COMPILE_SECONDS + launches * _LAUNCH_SECONDS + on_gpu / cards
+    on_gpu = _COMPILE_SECONDS + -(-batches // cards) * launches * _LAUNCH_SECONDS + on_gpu / cards
     return chosen(asked, on_cpu / chains * lanes * rounds, on_gpu)
 
 

@@ -213,15 +213,18 @@ class Run:
 
 def place(runs: Sequence[Run], device: str | Placement) -> None:
     """Put runs that share their lanes in one place, and refuse them if they cannot fit there."""
-    if isinstance(device, Placement):
-        where = device
-    else:
-        jobs = [(run.problem.cost, run.total_chains, _likely_sweeps(run.length)) for run in runs]
-        where = placement.for_chains(device, jobs, runs[0].problem.cpu_lanes)
+    where = device if isinstance(device, Placement) else best_place([runs], device)
     chains = sum(run.total_chains for run in runs)
     for run in runs:
         run.placement, run.num_sharing = where, chains
     _check_memory(runs)
+
+
+def best_place(groups: Sequence[Sequence[Run]], device: str) -> Placement:
+    """Where `device` puts runs that have one program. Those of a group share their lanes."""
+    runs = list(itertools.chain(*groups))
+    jobs = [(run.problem.cost, run.total_chains, _likely_sweeps(run.length)) for run in runs]
+    return placement.for_chains(device, jobs, runs[0].problem.cpu_lanes, len(groups))
 
 
 def _likely_sweeps(length: Length) -> float:

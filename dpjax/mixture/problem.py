@@ -9,6 +9,7 @@ import numpy as np
 
 from dpjax.columns.cells import with_values
 from dpjax.core import checks, device, machine
+from dpjax.core.linalg import LARGEST_FUSED
 from dpjax.core.placement import Cost
 from dpjax.core.wording import option
 from dpjax.engine.batch import Draws
@@ -184,8 +185,11 @@ class CollapsedProblem(MixtureProblem):
             self.order, self.x = self.order[order], self.x.take(order, 1)
         work = self._slowdown * mixture.collapsed_work
         self.default_length = collapsed_length(64, work)
-        entries = self._slowdown * self.n * (mixture.width + 4)
-        self.cost = Cost(work * 1.5e-9, entries * 2e-10, 6 * self.n + 200)
+        # A GPU would factor larger blocks by a library call, for every row and slot.
+        if all(len(block.columns) < LARGEST_FUSED for block in self.family.blocks(len(self.x))):
+            rows, proposals = self._slowdown * self.n, 1 + self.is_thorough
+            on_card = rows * (mixture.width + 4) * 1.5e-10
+            self.cost = Cost(work * proposals * 1e-9, on_card, 4 * rows + 200 * proposals**3)
 
     @property
     def padded(self) -> int:
@@ -238,7 +242,9 @@ class SliceProblem(SearchedProblem):
         work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
         chains = 4 if work < 1e8 else 2
         self.default_length = slice_length(chains, self._slowdown * work)
-        self.cost = Cost(self._slowdown * work * 1e-9, self._slowdown * work * 4e-12, 150)
+        self.cost = Cost(
+            self._slowdown * work * 7e-10, self._slowdown * work * 4e-12, 150 * self._slowdown
+        )
 
     @property
     def padded(self) -> int:

@@ -34,7 +34,6 @@ from dpjax.samplers.labels import weighted_sums
 from dpjax.samplers.moves.pairs import any_two
 from dpjax.samplers.state import Model, State
 
-
 _SIDES = np.array([False, True])[:, None, None]
 
 
