@@ -49,7 +49,7 @@ def galaxies(chains, method="collapsed", grid=None, **options):
 
 def test_narrow_jobs_stay_on_the_cpu_and_wide_ones_leave(cards):
     cards(1)
-    narrow, wide = galaxies(64).placement, galaxies(1_024, grid=np.arange(1, 33) / 32).placement
+    narrow, wide = galaxies(64).placement, galaxies(8_192, grid=np.arange(1, 33) / 32).placement
     assert (narrow.kind, wide.kind, galaxies(4, "nuts").placement.kind) == ("cpu", "gpu", "cpu")
     assert "s on the CPU" in str(narrow)
     assert str(wide).startswith("1 x a card (estimated: ")

@@ -29,7 +29,7 @@ class Placement(NamedTuple):
 
     kind: str  #: "cpu" or "gpu"
     name: str  #: such as "NVIDIA H100 80GB HBM3"
-    count: int  #: of cores, or of the GPUs of all processes
+    size: int  #: of cores, or of the GPUs of all processes
     memory: int  #: the bytes of the host, or of each GPU
     reason: str = ""
     num_jobs: int = 1  #: that are spread over these GPUs together
@@ -47,7 +47,7 @@ class Placement(NamedTuple):
     @property
     def num_shares(self) -> int:
         """Into how many equal parts each job is cut, so that every GPU gets as many."""
-        return self.count // math.gcd(self.count, self.num_jobs)
+        return self.size // math.gcd(self.size, self.num_jobs)
 
     @property
     def num_threads(self) -> int:
@@ -62,8 +62,8 @@ class Placement(NamedTuple):
             yield own
 
     def __str__(self) -> str:
-        cores = f"CPU, {self.count} core{'s' * (self.count > 1)}"
-        where = f"{self.count} x {self.name}" if self.is_wide else cores
+        cores = f"CPU, {self.size} core{'s' * (self.size > 1)}"
+        where = f"{self.size} x {self.name}" if self.is_wide else cores
         return f"{where} ({self.reason})" if self.reason else where
 
 

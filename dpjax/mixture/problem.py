@@ -265,19 +265,28 @@ class SliceProblem(SearchedProblem):
         # The search is under a Dirichlet process, which only has to suggest a start.
         bound, alphas = self.bound, learned.get("concentration", np.ones(len(rngs)))
         naturals = machine.parallel_map(searched, list(zip(rngs, alphas, strict=True)))
-        if device.is_wide():
-            most = max(natural.shape[1] for natural in naturals)
-            kernel = self.kernel(max(kernel.capacity, device.round_up(most + 8)))
-            natural = np.stack([_in_slots(own, kernel.capacity) for own in naturals], -1)
-            labels, count, stats = likeliest_partition(model._replace(cells=None), natural)
-            return kernel, self._with_cells(labels, count, learned, stats)
+        first = self._first_on_card if device.is_wide() else self._first_on_host
+        return first(model, kernel, learned, naturals)
+
+    def _first_on_card(
+        self, model: Model, kernel: Kernel, learned: Starts, naturals: list[np.ndarray]
+    ) -> tuple[Kernel, State]:
+        most = max(natural.shape[1] for natural in naturals)
+        kernel = self.kernel(max(kernel.capacity, device.round_up(most + 8)))
+        natural = np.stack([_in_slots(own, kernel.capacity) for own in naturals], -1)
+        labels, count, stats = likeliest_partition(model._replace(cells=None), natural)
+        return kernel, self._with_cells(labels, count, learned, stats)
+
+    def _first_on_host(
+        self, model: Model, kernel: Kernel, learned: Starts, naturals: list[np.ndarray]
+    ) -> tuple[Kernel, State]:
         labels = np.stack([host.likeliest(self.family, own, self.x) for own in naturals])
         labels = np.stack(
             [np.unique(own, return_inverse=True)[1] for own in labels], dtype=np.int32
         )
         counts = labels.max(1) + 1
         capacity = max(kernel.capacity, device.round_up(counts.max() + 16))
-        stats = np.zeros((capacity, self.mixture.width, len(rngs)))
+        stats = np.zeros((capacity, self.mixture.width, len(naturals)))
         for lane, count in enumerate(counts):
             own = host.cluster_statistics(self.family, self.x, labels[lane, None])
             stats[:count, :, lane] = own.T

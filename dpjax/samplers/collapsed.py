@@ -21,7 +21,7 @@ class Collapsed(Kernel):
 
     gibbs: bool = True
     num_split_merge: int = 3
-    #: Aim the proposals, and give each two tries. That pays where rows hold their clusters in place.
+    #: Aim the proposals, and give each two tries. It pays where single rows move little.
     is_thorough: bool = False
 
     @then_cells

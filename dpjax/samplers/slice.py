@@ -28,7 +28,6 @@ class Slice(Kernel):
 
     gibbs: bool = True
     split_merge: bool = True
-    tries: int = 1
     period: ClassVar[int] = 8
 
     @then_cells
@@ -48,7 +47,7 @@ class Slice(Kernel):
         assert state.stats is not None
         n, width = len(state.labels), state.stats.shape[1]
         longest = min(block_size(n, 2 * width), max(n // 16, 64) if is_wide() else round_up(n / 64))
-        return split_merge(stream, model, state, Blocks(longest), self.capacity, self.tries)
+        return split_merge(stream, model, state, Blocks(longest), self.capacity)
 
     def adopt(self, state: State) -> State:
         assert state.stats is not None

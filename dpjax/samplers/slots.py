@@ -90,7 +90,7 @@ def write_slots(tables: Any, top: Any, *entries: tuple[Array, Any]) -> Any:
     return lax.fori_loop(jnp.int32(0), jnp.int32(top), step, tables)
 
 
-def occupancy(stats: Array, without: Array, top: Any) -> tuple[Array, Array]:
+def occupancy(stats: Array, without: Any, top: Any) -> tuple[Array, Array]:
     """Each lane's number of clusters, less a point in slot `without`, and its first empty slot.
 
     That is the capacity if there is none.

@@ -126,7 +126,7 @@ def _with_all_slots(coins: Stream, model: Model, state: State) -> _End:
     return labels, stats[:, 0], None, (labels == _FULL).any(0)
 
 
-def _weight(process: PartitionPrior, old: PerLane, empty: PerLane, k: Any, stats: Array) -> Array:
+def _weight(process: PartitionPrior, old: Any, empty: PerLane, k: Any, stats: Array) -> Array:
     """That of joining slot `k`, for a row that left slot `old`; 1 for the first empty slot."""
     size = stats[0] - (k == old)
     return jnp.where(size > 0.5, process.joining(size), k == empty)

@@ -44,7 +44,7 @@ def likely_two(stream: Stream, model: Model) -> Array:
 
 
 def remote_last(x: np.ndarray) -> np.ndarray:
-    """An order of (d, n) shuffled rows that ends with the eighth that has the farthest neighbours."""
+    """An order of (d, n) shuffled rows that ends with the eighth whose neighbours are farthest."""
     n, centred = x.shape[1], x.T - x.mean(1)
     axes, lengths, _ = np.linalg.svd(centred, full_matrices=False)
     whitened = axes[:, lengths >= 1e-6 * lengths[0]]
