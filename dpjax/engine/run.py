@@ -69,9 +69,7 @@ class Run:
         self.num_chains = self.length.num_chains
         self.set_length(self.length.num_samples)
         self.placement: Placement
-        self.num_sharing = (
-            self.total_chains
-        )  #: the chains that are spread over the devices together
+        self.num_sharing: int  #: the chains that are spread over the devices together
         if device is not None:
             place([self], device)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -259,20 +260,34 @@ class SliceProblem(SearchedProblem):
     def start(
         self, model: Model, kernel: Kernel, learned: Starts, rngs: Generators
     ) -> tuple[Kernel, State]:
-        def searched(chain: tuple[np.random.Generator, float]) -> np.ndarray:
-            return bound.natural(search.start(bound, *chain)[0].stats, chain[1])
-
         # The search is under a Dirichlet process, which only has to suggest a start.
-        bound, alphas = self.bound, learned.get("concentration", np.ones(len(rngs)))
-        naturals = machine.parallel_map(searched, list(zip(rngs, alphas, strict=True)))
+        naturals = self._searched(rngs, learned.get("concentration", np.ones(len(rngs))))
         first = self._first_on_card if device.is_wide() else self._first_on_host
         return first(model, kernel, learned, naturals)
+
+    @device.in_float64
+    def _searched(self, rngs: Generators, alphas: np.ndarray) -> list[np.ndarray]:
+        """Each chain's E[η]. A search takes small steps on a part of the rows, so a core each."""
+
+        def one(chain: int) -> np.ndarray:
+            q = search.start(bound, rngs[chain], alphas[chain])[0]
+            return bound.natural(q.stats, alphas[chain])
+
+        bound = self.bound
+        return machine.parallel_map(one, range(len(rngs)))
+
+    def kernel_around(self, num_clusters: int, guessed: Kernel) -> Kernel:
+        """For a GPU, which pays for every slot: fewer than the prior `guessed`, if they will do."""
+        spare = self.process.spare_atoms(num_clusters) + 4
+        wanted = min(
+            num_clusters + spare + 5 * spare**0.5, max(guessed.capacity, num_clusters + 16)
+        )
+        return self.kernel(8 * math.ceil(wanted / 8))
 
     def _first_on_card(
         self, model: Model, kernel: Kernel, learned: Starts, naturals: list[np.ndarray]
     ) -> tuple[Kernel, State]:
-        most = max(natural.shape[1] for natural in naturals)
-        kernel = self.kernel(max(kernel.capacity, device.round_up(most + 8)))
+        kernel = self.kernel_around(max(natural.shape[1] for natural in naturals), kernel)
         natural = np.stack([_in_slots(own, kernel.capacity) for own in naturals], -1)
         labels, count, stats = likeliest_partition(model._replace(cells=None), natural)
         return kernel, self._with_cells(labels, count, learned, stats)

@@ -13,7 +13,7 @@ from dpjax.core.fusion import one_kernel, stored
 from dpjax.samplers.state import PADDING, Model
 
 _STRETCH = 512  #: rows in one partial sum, on an accelerator
-_MOVED_AT_ONCE = 16_384
+_MOVED_AT_ONCE = 8_192
 
 
 def block_size(n: int, width: int) -> int:

@@ -82,7 +82,8 @@ class Bound:
         self.everything = Rows(0, len(blocks))
         spare = -(-padded_length(self.n) // self.size) - len(blocks)
         with jax.enable_x64(True):
-            self.blocks = jax.device_put(np.stack(blocks + blocks[-1:] * spare))
+            rows = jax.device_put(np.stack(blocks + blocks[-1:] * spare))
+            self.blocks = jax.device_put(rows, rows.sharding)  # every pass then comes to them
 
     def natural(self, stats: np.ndarray, concentration: float) -> np.ndarray:
         """E[η] with E[log weight] added to its constant term."""

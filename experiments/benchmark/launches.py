@@ -140,7 +140,7 @@ def _sweeps(job: Job) -> None:
     if job == MILLION:
         bound, natural = problem.bound, np.zeros((problem.mixture.width, 32))
         search = bound.family, bound.blocks, bound.n, np.zeros(2, int), natural, np.arange(32)
-        _show(f"  its search, {bound.size:,} rows", variational._softmax_pass, *search)
+        _show(f"  the variational search, {bound.size:,} rows", variational._softmax_pass, *search)
         _show("\n  its first labels", starts.likeliest_partition.__wrapped__, model, state.stats)
         print()
 

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import dpjax
+from dpjax.core import device
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run
 from dpjax.families import host
@@ -49,6 +50,8 @@ class Job:
         """The kernel, model, state and random words of a batch, for the algorithms in force."""
         words = np.random.default_rng(0).integers(2**32, size=(2, lanes), dtype=np.uint32)
         model, kernel = problem.model(), problem.kernel(problem.capacity(problem.process))
+        if self.method == "slice" and device.is_wide():
+            kernel = problem.kernel_around(table(self.rows, self.columns)[1].max() + 1, kernel)
         if self.method in ("collapsed", "slice"):
             one = self._true_state(problem, kernel.capacity)
         else:
@@ -69,7 +72,8 @@ class Job:
 def table(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Data and their labels."""
     if rows == 82:
-        return dpjax.datasets.load("galaxies").to_numpy(float), np.zeros(rows, int)
+        speeds = dpjax.datasets.load("galaxies").to_numpy(float)
+        return speeds, np.digitize(speeds[:, 0], [12e3, 17e3, 21e3, 25e3, 30e3])
     return blobs(13, rows, columns, 20 if rows > 10_000 else 3)[:2]
 
 

@@ -239,9 +239,9 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane, redone
 @functools.cache
 def _block_edges(n: int, longest: int, are_few: bool) -> Any:
     """Where blocks start: each is as long as all before it, or a quarter, and at most `longest`."""
-    edges = [0]
+    edges, first = [0], 6 + n // 2**14
     while edges[-1] < n:
         edges.append(
-            min(edges[-1] + min(edges[-1] + 6 if are_few else edges[-1] // 4 + 2, longest), n)
+            min(edges[-1] + min(edges[-1] + first if are_few else edges[-1] // 4 + 2, longest), n)
         )
     return np.array(edges, np.int32)
