@@ -12,13 +12,17 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from dpjax import plots
+from dpjax.core.estimate import Estimate
 from dpjax.growth.fit import GrowthFit
 from dpjax.mixture.fit import MixtureFit
 from dpjax.plots.growth import shown_groups
+from dpjax.plots.sweeps import ranked
 from dpjax.results.fit import Fit
 from dpjax.sweep.result import Sweep
 
 Plots = Iterator[tuple[str, Callable[[Any], Any]]]  #: captions, and what draws on the axes
+
+_MOST_RANKED = 24
 
 
 def draw_figures(result: Any, rows: pandas.DataFrame) -> list[tuple[str, str]]:
@@ -30,9 +34,24 @@ def draw_figures(result: Any, rows: pandas.DataFrame) -> list[tuple[str, str]]:
     return [(caption, _png(plot)) for caption, plot in wanted]
 
 
-def _png(plot: Callable[[Any], Any]) -> str:
-    figure, buffer = Figure((5.6, 3.8), dpi=110), io.BytesIO()
-    figure.subplots_adjust(0.14, 0.14, 0.96, 0.92)
+def draw_ranking(table: pandas.DataFrame, name: str, words: str) -> tuple[str, str]:
+    """The caption and the PNG file for the column `name` of the parts, which come best first."""
+    shown = table.head(_MOST_RANKED)
+    scores = Estimate(shown[name].to_numpy(), shown[f"{name}_mcse"].to_numpy())
+    caption = f"Each part's {words}, with two Monte Carlo errors"
+    wider = shown["loo_difference_se"].to_numpy() if name == "loo" else None
+    caption += "; in grey, two standard errors of its gap to the best" * (name == "loo")
+    caption += f". The best {len(shown)} of {len(table)}" * (len(table) > len(shown))
+    size = 5.6, max(3.8, 1 + 0.3 * len(shown))
+    figure = Figure(size, dpi=110, layout="constrained")
+    return caption, _png(lambda ax: ranked(list(shown["part"]), scores, ax, words, wider), figure)
+
+
+def _png(plot: Callable[[Any], Any], figure: Figure | None = None) -> str:
+    buffer = io.BytesIO()
+    if figure is None:
+        figure = Figure((5.6, 3.8), dpi=110)
+        figure.subplots_adjust(0.14, 0.14, 0.96, 0.92)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # missing glyphs, and gaps told of in words
         plot(figure.subplots())

@@ -12,6 +12,7 @@ import numpy as np
 import pandas
 
 from dpjax.app import cells, classes
+from dpjax.app.ranking import ranking
 from dpjax.app.results import Results
 from dpjax.app.sections import Section, describe
 from dpjax.growth.fit import GrowthFit
@@ -66,10 +67,13 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
         )
     notes = list(dict.fromkeys(note for record in manifest["parts"] for note in record["notes"]))
     report = Report(results.table, sections, notes, progress)
+    comparison = ranking(results, wanted("report.html"))
     if wanted("summary.csv"):
         write_csv(report.table, folder / "summary.csv")
     if wanted("report.html"):
-        files.write_bytes(folder / "report.html", _html(report, manifest).encode())
+        files.write_bytes(folder / "report.html", _html(report, comparison, manifest).encode())
+    if comparison:
+        report.notes = [*comparison.warnings, *comparison.findings, *notes]
     return report
 
 
@@ -122,7 +126,8 @@ def _clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:
     return pandas.DataFrame({"row": np.arange(1, len(fit.data) + 1), **kept, **found})
 
 
-def _html(report: Report, manifest: dict[str, Any]) -> str:
+def _html(report: Report, comparison: Section | None, manifest: dict[str, Any]) -> str:
+    shown = [section for section in report.sections if section.figures or section.warnings]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.filters["cell"] = format_cell
     template = environment.from_string(
@@ -136,7 +141,7 @@ def _html(report: Report, manifest: dict[str, Any]) -> str:
         title=manifest["config"].get("title")
         or f"dpjax {manifest['parts'][0]['settings']['kind']} report",
         table=report.table,
-        sections=[section for section in report.sections if section.figures or section.warnings],
+        sections=[comparison, *shown] if comparison else shown,
         without_figures=max(len(report.sections) - _PARTS_WITH_FIGURES, 0),
         notes=report.notes,
         progress=report.progress,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from dpjax.app import folder as folders
 from dpjax.app.config import parse_config
 from dpjax.app.plan import make_parts
 from dpjax.app.resumable import Resumable
+from dpjax.app.scores import Scores, between, compared, scores_of
+from dpjax.mixture.lengths import Minute
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.sweep.load import load
 from dpjax.sweep.result import Sweep, summary_row
@@ -26,6 +29,7 @@ class Results:
     manifest: dict[str, Any]  #: the config, the data's hashes, the versions and the device
     in_memory: dict[str, Any]
     _rows: dict[str, pandas.DataFrame] = dataclasses.field(default_factory=dict, init=False)
+    _scores: dict[str, Scores] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -65,14 +69,35 @@ class Results:
     @property
     def table(self) -> pandas.DataFrame:
         """One row for each part and concentration, as in summary.csv."""
-        tables = [self.rows(record) for record in self.records]
+        tables = list(self.tables.values())
         return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame()
 
+    @property
+    def tables(self) -> dict[str, pandas.DataFrame]:
+        """Each part's rows of `table`, by its name."""
+        rows = {record["name"]: self.rows(record) for record in self.records}
+        gaps = between({name: self._scores[name] for name in rows if name in self._scores})
+        return rows | {name: pandas.concat([rows[name], own], axis=1) for name, own in gaps.items()}
+
     def rows(self, record: dict[str, Any], result: Any = None) -> pandas.DataFrame:
-        """One part's rows of `table`. Its `result` may be given, to save loading it."""
+        """What one part alone gives of `table`. Its `result` may be given, to save loading it."""
         if (name := record["name"]) not in self._rows:
-            self._rows[name] = _part_rows(record, self[name] if result is None else result)
+            result = self[name] if result is None else result
+            rows = _part_rows(record, result)
+            if name in self._compared:
+                own = self._scores[name] = scores_of(result, rows)
+                rows = rows.drop(columns=own.columns.columns, errors="ignore").join(own.columns)
+            self._rows[name] = rows
         return self._rows[name]
+
+    def scores(self, record: dict[str, Any]) -> Scores | None:
+        """What a part is compared by, if the config has another model of its data."""
+        self.rows(record)
+        return self._scores.get(record["name"])
+
+    @functools.cached_property
+    def _compared(self) -> set[str]:
+        return compared(self.manifest["parts"])
 
     def to_datatree(self) -> xarray.DataTree:
         """One child for each part, with its axis values as attributes."""
@@ -107,6 +132,9 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
             if part.data and part.data.digest == hashes.get(part.name):
                 begun = part.in_format_1() if manifest["format_version"] == 1 else part
                 job = Resumable(part, begun.run(), folder)
+                if isinstance(budget := job.run.length.budget, Minute):
+                    # Earlier releases began with the usual length, and thinned the labels for it.
+                    job.run.set_length(budget.usual.num_samples or 0)
                 if fits := job.saved_fits():
                     results.in_memory[part.name] = job.result(fits)
     return results

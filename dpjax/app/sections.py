@@ -8,6 +8,7 @@ import pandas
 
 from dpjax.app.classes import velocities
 from dpjax.app.figures import draw_figures
+from dpjax.app.scores import RELATIVE
 from dpjax.engine.length import Length
 from dpjax.growth.fit import GrowthFit
 from dpjax.sweep.result import Sweep
@@ -28,7 +29,7 @@ class Section:
 
 def describe(record: dict[str, Any], result: Any, rows: pandas.DataFrame, figures: bool) -> Section:
     """The section of one part, whose rows of the summary are `rows`."""
-    section = Section(", ".join(f"{key}: {value}" for key, value in record["axes"].items()))
+    section = Section(title_of(record))
     settings = record["settings"]
     if figures:
         section.figures = draw_figures(result, rows)
@@ -51,6 +52,11 @@ def describe(record: dict[str, Any], result: Any, rows: pandas.DataFrame, figure
             velocities(result) if isinstance(result, GrowthFit) else result.groups()
         )
     return section
+
+
+def title_of(record: dict[str, Any]) -> str:
+    """What tells a part from the others."""
+    return ", ".join(f"{key}: {value}" for key, value in record["axes"].items())
 
 
 def _tell_of_components(section: Section, draws: np.ndarray) -> None:
@@ -76,11 +82,9 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> No
         say("These fits are approximate, so they give no evidence for any value.")
         return
     section.warnings += sweep.gaps()
-    if "log_evidence" in rows:
-        supported, best = (
-            grid[rows["log_evidence"] > -_SUPPORT],
-            grid[rows["log_evidence"].idxmax()],
-        )
+    if sweep.can_pool:
+        relative = rows[RELATIVE if RELATIVE in rows else "log_evidence"]
+        supported, best = grid[relative > -_SUPPORT], grid[relative.idxmax()]
         say(
             f"The data support concentrations from {supported.min():.3g} to {supported.max():.3g} "
             f"(log evidence within {_SUPPORT:g} of the best, at {best:.3g})."

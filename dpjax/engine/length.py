@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from dpjax.core import checks
 from dpjax.core.wording import option
 from dpjax.results import diagnostics
 from dpjax.results.fit import Fit
+
+
+class Budget(Protocol):
+    """How a default length adapts to the draws, where the caller sets no length and no target."""
+
+    def begun(self, usual: "Length", max_samples: int | None) -> "Length":
+        """The first stretch, in place of the `usual` length. It has the budget for this run."""
+
+    def longer(self, done: int, fits: Sequence[Fit]) -> int | None:
+        """As `Length.longer`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,18 +32,32 @@ class Length:
     target_ess: float | None = None  #: double the draws until every scalar has this bulk ESS ...
     target_rhat: float | None = None  #: ... and at most this R-hat ...
     max_samples: int | None = None  #: ... or each chain has this many
+    #: It is for one data set, so a copy by `dataclasses.replace`, for many, has a fixed length.
+    budget: Budget | None = dataclasses.field(default=None, init=False, compare=False)
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Take the options that say how much to sample out of `options`."""
-        return cls(*(options.pop(field.name, None) for field in dataclasses.fields(cls)))
+        return cls(*(options.pop(own.name, None) for own in dataclasses.fields(cls) if own.init))
+
+    def within(self, budget: Budget) -> Self:
+        """The same length, which adapts within `budget`."""
+        copy = dataclasses.replace(self)
+        vars(copy).update(budget=budget)
+        return copy
 
     def completed(self, default: "Length") -> "Length":
         """Checked, with the gaps filled. A given `num_samples` turns the default targets off."""
+        if default.budget and self.num_samples is self.target_ess is self.target_rhat is None:
+            usual = Length(self.num_chains, self.num_warmup).completed(dataclasses.replace(default))
+            most = self.max_samples
+            most = most if most is None else checks.count("max_samples", most, 1, 10**9)
+            return default.budget.begun(usual, most)
         if self.num_samples is not None:
             default = dataclasses.replace(default, target_ess=None, target_rhat=None)
         given = {name: value for name, value in vars(self).items() if value is not None}
         merged = vars(default) | given
+        merged.pop("budget", None)
         for name, least in (("num_chains", 1), ("num_warmup", 0), ("num_samples", 1)):
             merged[name] = checks.count(name, merged[name], least, 10**8)
         for name in ("target_ess", "target_rhat"):
@@ -49,14 +73,17 @@ class Length:
         return Length(**merged)
 
     def is_met_by(self, fit: Fit) -> bool:
-        """Whether every scalar of `fit` meets the targets."""
-        if not self.target_ess and not self.target_rhat:
+        """Whether every scalar of `fit` meets the targets. One that never varied shows nothing."""
+        if fit.approximate or not (self.target_ess or self.target_rhat):
             return True
         least, most = self.target_ess or 0, self.target_rhat or np.inf
-        return not any(rhat > most or ess < least for rhat, ess in fit.convergence.values())
+        known = [(rhat, ess) for rhat, ess in fit.convergence.values() if not np.isnan(ess)]
+        return bool(known) and not any(rhat > most or ess < least for rhat, ess in known)
 
     def longer(self, done: int, fits: Sequence[Fit]) -> int | None:
         """How many draws to go on to, after `done` gave these fits. None is the end."""
+        if self.budget:
+            return self.budget.longer(done, fits)
         assert self.max_samples
         if done >= self.max_samples or all(map(self.is_met_by, fits)):
             return None

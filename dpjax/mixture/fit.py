@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -10,17 +11,24 @@ from jax import Array
 from dpjax.columns.base import Standardized
 from dpjax.columns.cells import with_codes, with_values
 from dpjax.columns.intervals import Intervals
+from dpjax.columns.scales import thinned
 from dpjax.core import checks, records
 from dpjax.core.band import Band
 from dpjax.core.device import cast
+from dpjax.core.estimate import Estimate
 from dpjax.core.random import generator, key_words
+from dpjax.core.wording import option
 from dpjax.families import base, host
 from dpjax.families.product import Product
 from dpjax.families.regression import LinearRegression
 from dpjax.mixture import predictive
+from dpjax.mixture.evidence import Evidence, evidence
 from dpjax.mixture.imputation import imputed
+from dpjax.mixture.loo import Pointwise, left_out, pointwise
 from dpjax.mixture.remarks import remarks
+from dpjax.mixture.scoring import Scorer
 from dpjax.results.comparison import relevance
+from dpjax.results.diagnostics import ConvergenceWarning
 from dpjax.results.fit import Fit
 from dpjax.results.grouped import Grouping, matched
 from dpjax.results.groups import pool_by_group
@@ -28,9 +36,11 @@ from dpjax.samplers.kernel import CELLS
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
+    from xarray import DataTree
 
 _SURE = 0.9  #: a row that is in its group in this share of the draws needs no prediction
 _RELEVANCE_CELLS = 10**7
+_PROBED_ROWS = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -131,10 +141,87 @@ class MixtureFit(Fit):
                 f"{type(self.family).__name__} has no density for column {column} alone"
             )
         samples = {name: values for name, values in self.samples.items() if name != CELLS}
-        if CELLS in self.samples and (own := self._latent_cells[1] == column).any():
-            samples[CELLS] = self.samples[CELLS][..., own]
+        if CELLS in self.samples and (cells := self._latent_cells[1] == column).any():
+            samples[CELLS] = self.samples[CELLS][..., cells]
         data, names = self.data[:, [column]], self.columns and (self.columns[column],)
-        return dataclasses.replace(self, samples=samples, data=data, columns=names, family=family)
+        own: Any = {
+            "data": data,
+            "columns": names,
+            "provenance": self.provenance | {"column": column},
+        }
+        return dataclasses.replace(self, samples=samples, family=family, **own)
+
+    def log_evidence(self, *, effort: float = 1.0) -> Estimate:
+        """log p(data), in the data's units, to compare families, priors and processes.
+
+        For a draw z, p(data) = p(data, z) / p(z | data) (Chib 1995), whose denominator is estimated
+        by sequential Monte Carlo from the fit's draws. A learned concentration is integrated over
+        its prior. Missing cells are integrated out, censored and ordinal ones count by their
+        probability, and rounded ones by their probability over their width.
+
+        A prior that was set from the data, as the default is, has seen them once already. The
+        number is then that of `family` as if it had been given, and flatters it beside a prior
+        chosen in advance. `loo` is much less affected.
+
+        Args:
+            effort: multiplies the work; four times as much halves the error, until the fit's own
+                draws limit it.
+
+        Returns:
+            The value, where higher is better, and its standard error, from independent teams of
+            chains. A `ConvergenceWarning` says when they are far apart.
+
+        >>> import dpjax, jax
+        >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("galaxies"))
+        >>> value, error = fit.log_evidence()
+        >>> -800 < value < -770, error < 0.3
+        (True, True)
+        """
+        found = self._evidence(checks.positive_number("effort", effort))
+        if found.doubt:
+            warnings.warn(found.doubt, ConvergenceWarning, stacklevel=2)
+        return found.estimate
+
+    def loo(self, *, pointwise: bool = False) -> Estimate:
+        """Σ log p(a row | all other rows), in the data's units; higher is better.
+
+        Each term is 1 / E[1 / p(the row | the other rows and their labels)] over the posterior
+        (Li et al. 2016), so nothing is fitted again. Cells count as in `log_evidence`.
+
+        Args:
+            pointwise: give a term for each row, from which to judge a difference between models.
+
+        Returns:
+            The value and its Monte Carlo error, by a jackknife over chains.
+
+        >>> import dpjax, jax
+        >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("galaxies"))
+        >>> -790 < fit.loo().value < -760, fit.loo(pointwise=True).value.shape
+        (True, (82,))
+        """
+        terms, total = left_out(self._pointwise.log_likelihood)
+        return terms if pointwise else total
+
+    def to_datatree(self, *, log_likelihood: bool = False) -> "DataTree":
+        """The fit as labelled arrays, in ArviZ's layout. Draws for each row are under "latent".
+
+        With `log_likelihood` it has that group too, for `arviz.loo`: log p(a row | the other rows
+        and their labels). The tree then keeps only the draws that `loo` uses.
+        """
+        import xarray
+
+        if not log_likelihood:
+            return super().to_datatree()
+        logs, draws = self._pointwise
+        kept = {
+            name: values[: len(logs), draws * (1 if self.is_per_row(name) else self.stride)]
+            for name, values in self.samples.items()
+        }
+        tree = dataclasses.replace(self, samples=kept, stride=1).to_datatree()
+        tree["log_likelihood"] = xarray.Dataset(
+            {"data": (("chain", "draw", "row"), logs.copy())}, tree["posterior"].coords
+        )
+        return tree
 
     def group_draws(self, *, loss: str | None = None) -> list[dict[str, np.ndarray]]:
         """For each group, posterior draws (first axis) of its "size" and its parameters.
@@ -181,6 +268,33 @@ class MixtureFit(Fit):
 
         draws = self.matched_draws(loss=loss)[: max(_RELEVANCE_CELLS // self.data.size, 1)]
         return pandas.Series(relevance(draws, self.data), self.columns, name="relevance")
+
+    def _evidence(self, effort: float = 1.0) -> Evidence:
+        def compute() -> Evidence:
+            return evidence(Scorer(self, "evidence"), effort)
+
+        return self._once(compute, f"evidence {effort}", None)
+
+    @functools.cached_property
+    def _pointwise(self) -> Pointwise:
+        return pointwise(Scorer(self, "leave-one-out density"))
+
+    def _probed_density(self) -> np.ndarray:
+        rows = self._codes[thinned(len(self.data), _PROBED_ROWS)]
+        x, cells, _ = self._standardized(rows)
+        return predictive.log_density(self._units.family, self._clusters, x, cells)
+
+    @property
+    def _starts_apart(self) -> bool:
+        return self.method == "collapsed" and len(self.samples["labels"]) > 1
+
+    def _remedy_for_modes(self) -> str:
+        chains = option("num_chains", 4 * len(self.samples["labels"]))
+        return (
+            f"Fewer columns or a simpler family can. {chains} averages over more of the modes, and "
+            f"a lower {option('num_groups', python='regroup(num_groups=...)')} may give groups "
+            "that they share."
+        )
 
     def _has_classes(self) -> bool:
         family, stats = self._units.family, self._clusters.stats[:, :-1]

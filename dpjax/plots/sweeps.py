@@ -1,9 +1,13 @@
-"""Plots along a grid of concentrations."""
+"""Plots along a grid of concentrations, and across models."""
+
+import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from dpjax.core.band import Band
+from dpjax.core.estimate import Estimate
 from dpjax.partitions.groups import count_groups
 from dpjax.plots import style
 from dpjax.process.laws import expected_num_clusters
@@ -56,6 +60,27 @@ def partition_path(sweep: Sweep, ax: Axes | None = None, *, most: int = 2_000) -
     )
     ticks = range(0, len(grid), -(-len(grid) // 8))
     ax.set_xticks(ticks, [f"{grid[i]:.3g}" for i in ticks])
+    return ax
+
+
+def ranked(
+    names: Sequence[str],
+    scores: Estimate,
+    ax: Axes | None = None,
+    label: str = "",
+    wider: np.ndarray | None = None,
+) -> Axes:
+    """Models from the top down, each with two errors of its score; and two of `wider` behind."""
+    ax, places = style.axes(ax, label), np.arange(len(names))
+    ax.axvline(scores.value.max(), color=style.FAINT, linestyle="--", linewidth=1)
+    if wider is not None:
+        ax.errorbar(scores.value, places, xerr=2 * wider, fmt="none", color=style.FAINT, lw=4)
+    ax.errorbar(scores.value, places, xerr=2 * scores.mcse, fmt="o", color=style.INK, markersize=4)
+    lines = [textwrap.fill(name, 36, max_lines=2, placeholder=" ...") for name in names]
+    ax.set_yticks(places, lines, fontsize=8, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.ticklabel_format(axis="x", style="plain", useOffset=False)
+    ax.locator_params(axis="x", nbins=4)
     return ax
 
 

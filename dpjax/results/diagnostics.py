@@ -1,12 +1,8 @@
-"""Rank-normalised split R-hat and bulk ESS (Vehtari et al. 2021), and what to say about them."""
-
-from collections.abc import Mapping
+"""Rank-normalised split R-hat and bulk ESS (Vehtari et al. 2021)."""
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.special import ndtri
-
-from dpjax.core.wording import option
 
 RHAT_LIMIT = 1.05
 _FEWEST_DRAWS = 8
@@ -30,23 +26,15 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
 
 
 def mcse(draws: np.ndarray) -> float:
-    """The Monte Carlo standard error of the mean of (chain, draw) values."""
-    if draws.shape[1] < _FEWEST_DRAWS:
+    """The Monte Carlo standard error of the mean of (chain, draw) values; NaN as for R-hat."""
+    if draws.shape[1] < _FEWEST_DRAWS or draws.min() == draws.max():
         return np.nan
-    spread = float(draws.std(dtype=np.float64))
-    return spread / _ess(_split(draws).astype(np.float64)) ** 0.5 if np.ptp(draws) else 0.0
+    return float(draws.std(dtype=np.float64)) / _ess(_split(draws).astype(np.float64)) ** 0.5
 
 
-def disagreement(rhats: Mapping[str, float], num_samples: int) -> str | None:
-    """What is wrong and what to do, if any R-hat is too high."""
-    high = [f"{rhat:.2f} for {name}" for name, rhat in rhats.items() if rhat > RHAT_LIMIT]
-    if not high:
-        return None
-    return (
-        f"The chains disagree: R-hat is {', '.join(high)}, and should be at most {RHAT_LIMIT}. "
-        f"Run longer, with more warm-up and {option('num_samples', 4 * num_samples)} or "
-        f"{option('target_ess', 400)}, before you rely on these figures."
-    )
+def shortfall(rhat: float) -> float:
+    """How many times longer chains must be for this R-hat to pass, if they mix at all."""
+    return (rhat**2 - 1) / (RHAT_LIMIT**2 - 1)
 
 
 def _split(draws: np.ndarray) -> np.ndarray:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from dpjax.core import checks, records
+from dpjax.core.estimate import Estimate
 from dpjax.core.wording import option
 from dpjax.process.prior import PartitionPrior, Seating
-from dpjax.results import diagnostics, files
+from dpjax.results import advice, agreement, diagnostics, files
+from dpjax.results.agreement import Agreement
 from dpjax.results.grouped import Grouped
 from dpjax.results.summary import Summary
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 APPROXIMATE_METHODS = ("variational", "svi")
 _SUMMARY_DRAWS = 1_000
 _SUMMARY_ENTRIES = 2**25
+_HALF_DRAWS = 256  #: of the label draws, in the two halves of the chains together
 _NOT_DIAGNOSED = ("diverging", "bound", "truncation")
 
 
@@ -89,10 +92,46 @@ class Fit(Grouped):
             scalars["log_joint"] = np.rint(10 * scalars["log_joint"]).astype(np.int64)
         return {name: diagnostics.rhat_and_ess(values) for name, values in scalars.items()}
 
+    @functools.cached_property
+    def agreement(self) -> Agreement:
+        """How far two halves of the chains agree on the groups, and on the predictive density.
+
+        It shows what another key would change. One chain is halved in time.
+
+        >>> import dpjax, jax
+        >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("faithful"))
+        >>> fit.agreement.groups > 0.9, fit.agreement.density > 0.9
+        (True, True)
+        """
+        chains, draws = self.samples["labels"].shape[:2]
+        chain, draw = (index[:_HALF_DRAWS] for index in self._chosen)
+        side = chain % 2 == 0 if chains > 1 else 2 * draw < draws
+        if self.approximate or side.all() or not side.any():
+            return Agreement(np.nan, np.nan)
+        drawn = {name: self.spread(name, _HALF_DRAWS) for name in self.samples}
+        first, second = (
+            dataclasses.replace(self, samples={k: v[None, own] for k, v in drawn.items()}, stride=1)
+            for own in (side, ~side)
+        )
+        return Agreement(
+            agreement.of_groups(first.partition(), second.partition()),
+            agreement.of_densities(first._probed_density(), second._probed_density()),
+        )
+
+    @property
+    def hides_modes(self) -> bool:
+        """Whether the chains differ in their groups or density in a way that R-hat can miss."""
+        if self.approximate or self.samples["num_clusters"].shape[1] < advice.FEWEST_DRAWS:
+            return False
+        return agreement.chains_lie_apart(self.samples["labels"]) and not self.agreement.holds
+
+    def log_evidence(self) -> Estimate:
+        """log p(data), for the models that have it: mixtures."""
+        raise ValueError(f"a {self.kind} fit has no absolute evidence; compare such fits by loo()")
+
     def problems(self) -> list[str]:
-        """What speaks against relying on the draws, and what to do."""
-        rhats = {name: rhat for name, (rhat, _) in self.convergence.items()}
-        found = [diagnostics.disagreement(rhats, self.samples["num_clusters"].shape[1])]
+        """What speaks against relying on the draws, which results still hold, and what to do."""
+        found = [self._disagreement(), None if self._starts_apart else self._stillness()]
         if (share := np.mean(self.samples.get("diverging", 0))) > 0.01:
             found.append(
                 f"{share:.1%} of the NUTS steps diverged; "
@@ -101,7 +140,7 @@ class Fit(Grouped):
         return [text for text in found if text]
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The point estimate's groups, then a table of the scalars with R-hat and ESS."""
+        """The point estimate's groups, the scalars with R-hat and ESS, and the chains' agreement."""
         import pandas
 
         rows, tails = {}, checks.level(level)
@@ -113,7 +152,10 @@ class Fit(Grouped):
             rows[name] = values.mean(), values.std(), lower, upper, error, ess, rhat
         columns = ["mean", "sd", "lower", "upper", "mcse", "ess_bulk", "r_hat"]
         table = pandas.DataFrame.from_dict(rows, orient="index", columns=columns)
-        notes = [*self.problems(), *self._remarks()]
+        problems = self.problems()
+        is_told = np.isnan(self.agreement.groups) or any(str(self.agreement) in p for p in problems)
+        notes = problems + [str(self.agreement)] * (not is_told)
+        notes += [*filter(None, [self._starts_apart and self._stillness()]), *self._remarks()]
         if self.approximate:
             notes.insert(0, "This fit is approximate: it understates uncertainty, above all in K.")
         return Summary(self._heading(), np.bincount(self.partition()), table, tuple(notes))
@@ -187,6 +229,44 @@ class Fit(Grouped):
 
     def _remarks(self) -> list[str]:
         return []
+
+    def _probed_density(self) -> np.ndarray:
+        """The predictive log density at some of the data's rows; NaN for a model without one."""
+        return np.array([np.nan])
+
+    @property
+    def _starts_apart(self) -> bool:
+        """Whether the chains are known to have started far apart, so that agreeing says much."""
+        return True
+
+    def _remedy_for_modes(self) -> str | None:
+        return None
+
+    def _disagreement(self) -> str | None:
+        limit = diagnostics.RHAT_LIMIT
+        high = {name: rhat for name, (rhat, _) in self.convergence.items() if rhat > limit}
+        if not high and not self.hides_modes:
+            return None
+        trace = self.samples.get("log_joint", self.samples["num_clusters"])
+        is_long = trace.shape[1] >= advice.FEWEST_DRAWS and not np.isnan(self.agreement.groups)
+        shared, warmup = self.agreement if is_long else None, self.provenance["num_warmup"]
+        remedy = advice.remedy(high, trace, shared, warmup, self._remedy_for_modes())
+        return f"{advice.disagreement(high, shared)} {remedy}"
+
+    def _stillness(self) -> str | None:
+        """What to say where K never varied, although it could have."""
+        counts, n = self.samples["num_clusters"], self.samples["labels"].shape[2]
+        if self.approximate or n == 1 or counts.shape[1] < advice.FEWEST_DRAWS or np.ptp(counts):
+            return None
+        text = f"K was {counts.flat[0]} in every draw, so it has no R-hat and no error."
+        if self._starts_apart:
+            return text
+        return (
+            f"{text} That is no evidence of convergence: the chains may have started in one mode "
+            "and stayed there, and K, the groups and their certainty hold only within it. Check "
+            f"with several chains of {option('method', 'collapsed')}, which start far apart; on "
+            "large data, for a sample of the rows."
+        )
 
     def _heading(self) -> str:
         chains, draws = self.samples["num_clusters"].shape

@@ -12,12 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from dpjax.core.estimate import Estimate
+from dpjax.core.estimate import Estimate, blocks_of, jackknife, leave_out
 from dpjax.process.laws import log_concentration_weights
 
 LEAST_OVERLAP = 0.03
-_MOST_BLOCKS = 32
-_FEWEST_BLOCKS = 8
 
 
 class Gap(NamedTuple):
@@ -41,11 +39,8 @@ class Pool:
         self, concentrations: np.ndarray, num_clusters: np.ndarray, n: int, discount: float
     ) -> None:
         self.concentrations, self.n, self.discount = concentrations, n, discount
-        _, chains, draws = num_clusters.shape
-        stretches = min(-(-_FEWEST_BLOCKS // chains), draws)
-        self.num_blocks = min(chains * stretches, _MOST_BLOCKS)
-        stretch = np.arange(draws) * stretches // draws
-        block = (np.arange(chains)[:, None] * stretches + stretch) % self.num_blocks
+        block = blocks_of(*num_clusters.shape[1:])
+        self.num_blocks = int(block.max()) + 1
         seen = np.bincount(num_clusters.ravel()) > 0
         self.support = np.flatnonzero(seen)
         self._cell = block * len(self.support) + (np.cumsum(seen) - 1)[num_clusters]
@@ -74,7 +69,7 @@ class Pool:
 
     def means(self, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
         """(1 + blocks, grid) posterior means of (concentration, chain, draw) `values`."""
-        sums, counts = (_leave_out(table.sum(0)) for table in (self._sums(values), self.counts))
+        sums, counts = (leave_out(table.sum(0)) for table in (self._sums(values), self.counts))
         given_k = sums / np.maximum(counts, 1)
         return (softmax(self.log_terms(grid), -1) * given_k[:, None]).sum(-1)
 
@@ -83,14 +78,17 @@ class Pool:
         return 1 / (softmax(self.log_terms(grid)[0], -1) ** 2 / self.counts.sum((0, 1))).sum(-1)
 
     def estimate(self, replicates: np.ndarray) -> Estimate:
-        """The value and the jackknife error, from (1 + blocks, ...) replicates."""
-        return Estimate(replicates[0], np.sqrt((self.num_blocks - 1) * replicates[1:].var(0)))
+        """The value and the jackknife error, from (1 + blocks, ...) replicates.
+
+        Where K never varied the draws say nothing about the error, which is then NaN.
+        """
+        return jackknife(replicates if len(self.support) > 1 else replicates[:1])
 
     @functools.cached_property
     def _log_g(self) -> np.ndarray:
         swept, counts = (
             self._log_weights(self.concentrations),
-            _leave_out(self.counts.swapaxes(0, 1)),
+            leave_out(self.counts.swapaxes(0, 1)),
         )
         whole, free = _solve(
             counts[0], swept, _chained_guess(counts[0], swept, self.concentrations)
@@ -108,12 +106,6 @@ class Pool:
     def _log_weights(self, grid: np.ndarray) -> np.ndarray:
         every = log_concentration_weights(grid, self.n, self.support[-1], self.discount)
         return every[..., self.support - 1]
-
-
-def _leave_out(blocks: np.ndarray) -> np.ndarray:
-    """The total over the first axis, and then the total without each entry."""
-    total = blocks.sum(0, keepdims=True)
-    return np.concatenate([total, total - blocks])
 
 
 def _chained_guess(

@@ -63,13 +63,37 @@ class Sweep:
             for name in self.fits[0].samples
         }
 
-    def log_evidence(self, grid: Any = None) -> np.ndarray:
-        """log p(data | concentration) at any values, less that of the best swept value."""
-        return self.evidence(grid).value
+    def log_evidence(self, grid: Any = None, *, absolute: bool = False) -> np.ndarray:
+        """log p(data | concentration) at any values; see `evidence`, which has the errors too."""
+        return self.evidence(grid, absolute=absolute).value
 
-    def evidence(self, grid: Any = None) -> Estimate:
-        """`log_evidence`, with its Monte Carlo errors."""
-        return self._on(grid, self._pool.log_evidence)
+    def evidence(self, grid: Any = None, *, absolute: bool = False) -> Estimate:
+        """log p(data | concentration), by multistate reweighting (Ferrenberg & Swendsen 1989).
+
+        Args:
+            grid: any concentrations; by default the swept ones.
+            absolute: give it in the data's units, to compare with other sweeps and fits. The best
+                swept value's `MixtureFit.log_evidence` sets the level; see there for a prior that
+                was set from the data. Otherwise it is relative to that value.
+
+        Returns:
+            Values and Monte Carlo errors, each of the grid's shape. The absolute ones share the
+            error of the level.
+
+        >>> import dpjax, jax
+        >>> data = dpjax.datasets.load("galaxies")
+        >>> sweep = dpjax.sweep_mixture(jax.random.key(0), data, [0.5, 1, 2])
+        >>> float(sweep.log_evidence().max()), bool(sweep.log_evidence(0.7, absolute=True) < -700)
+        (0.0, True)
+        """
+        if absolute and grid is None and not self.can_pool:
+            return Estimate(*np.transpose([fit.log_evidence() for fit in self.fits]))
+        relative = self._on(grid, self._pool.log_evidence)
+        if not absolute:
+            return relative
+        best = self._pool.log_evidence(self.concentrations)[0].argmax()
+        level, error = self.fits[best].log_evidence()
+        return Estimate(relative.value + level, np.hypot(relative.mcse, error))
 
     def posterior_mean(self, quantity: Any, grid: Any = None) -> Estimate:
         """A posterior mean as a smooth function of the concentration, from all the draws.

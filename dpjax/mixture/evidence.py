@@ -1,0 +1,149 @@
+"""The evidence of a mixture, from one fit.
+
+For any draw z of the labels and latent cells, p(data) = p(data, z) / p(z | data) (Chib 1995). The
+numerator is in closed form. The denominator is the product over rows of p(zᵢ | z₁, ..., zᵢ₋₁, data),
+which sequential Monte Carlo gives: its particles start as the fit's draws, and have one row after
+another pinned to z. When their weights spread, they are resampled and their free rows redrawn.
+
+All the data are there at every step, so no particle has to find a mode that the fit has found. Where
+chains stay in different modes, a draw gives its mode's mass over its mode's share of the particles,
+and the mean of that over draws is the mass of all those modes.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from dpjax.core.estimate import Estimate
+from dpjax.core.machine import parallel_map
+from dpjax.mixture.conditionals import LANES, PIN, REDRAW, Lanes, Rows
+from dpjax.mixture.scoring import Scorer, random_words
+
+_WORK = 3e10
+_SWEEPS = 24  #: for which the budget is first divided into particles
+_PARTICLES = (4_096, 16_384)  #: the most, for all but a few rows and for those
+_EVEN = 0.7  #: the particles' effective share, at which they are due to be renewed
+_EVEN_ENOUGH = 0.5  #: to save pinning some rows again
+_CONTENDERS = 32  #: draws, of which the most probable is the reference
+_FAR_APART = 2.0  #: the deviation of the teams' logs, beyond which their mean is unreliable
+
+
+class Evidence(NamedTuple):
+    """The estimate, and the independent ones that it is the mean of."""
+
+    estimate: Estimate
+    replicates: np.ndarray
+
+    @property
+    def doubt(self) -> str | None:
+        """What speaks against relying on it."""
+        if self.replicates.std(ddof=1) <= _FAR_APART:
+            return None
+        return (
+            f"Teams of chains give log evidences up to {np.ptp(self.replicates):,.0f} apart, so "
+            "the estimate rests on the best of them, and its error is rough. It leaves out any "
+            "mode that no chain found. Rely only on differences of several times the error."
+        )
+
+
+def evidence(scorer: Scorer, effort: float = 1.0) -> Evidence:
+    """log p(data), from teams of chains that share nothing."""
+    visits = effort * _WORK / scorer.work(REDRAW)
+    particles = min(visits / (_SWEEPS * scorer.n), effort * np.clip(2**18 / scorer.n, *_PARTICLES))
+    count = int(np.clip(min(particles / LANES, scorer.num_chains), 4, 8))
+    batches = max(int(particles / count / LANES), 1)
+    visits /= count * batches * LANES
+
+    def replicate(index: int) -> float:
+        rng = scorer.generator(index)
+        chain, draw = _team(scorer, index, count, batches * LANES + 1, rng)
+        log_ordinate = _log_ordinate(scorer, chain, draw, visits, rng)
+        return scorer.log_joint(chain[0], draw[0]) - log_ordinate
+
+    logs = np.array(scorer.with_room(lambda: parallel_map(replicate, range(count))))
+    return Evidence(_combined(logs), logs)
+
+
+def _combined(logs: np.ndarray) -> Estimate:
+    """The log of the mean, and its spread if the logs were normal."""
+    noise = np.random.default_rng(0).standard_normal((4_096, len(logs)))
+    error = logsumexp(logs.std(ddof=1) * noise, 1).std()
+    return Estimate(float(logsumexp(logs) - np.log(len(logs))), float(error))
+
+
+def _team(
+    scorer: Scorer, index: int, count: int, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chain and the draw of a reference, and then of its particles.
+
+    The reference is a high draw of the highest chain. Any would do where the chains mix.
+    """
+    chains, draws, fit = np.arange(scorer.num_chains)[index::count], scorer.draws, scorer.fit
+    if scorer.num_chains < count:
+        chains = np.array([index % scorer.num_chains])
+        stretches = np.array_split(draws, min(-(-count // scorer.num_chains), len(draws)))
+        draws = stretches[index // scorer.num_chains % len(stretches)]
+    heights = fit.samples.get("log_joint", -fit.samples["num_clusters"])[:, :: fit.stride]
+    chains = chains[np.argsort(-heights[chains][:, draws].mean(1), kind="stable")]
+    turn, member = np.divmod(np.arange(size), len(chains))
+    chain, draw = chains[member], rng.permutation(draws)[turn % len(draws)]
+    own = np.flatnonzero(member == 0)[:_CONTENDERS]
+    best = own[heights[chain[own], draw[own]].argmax()]
+    draw[[0, best]] = draw[[best, 0]]
+    return chain, draw
+
+
+def _log_ordinate(
+    scorer: Scorer, chain: np.ndarray, draw: np.ndarray, visits: float, rng: np.random.Generator
+) -> float:
+    """log p(the first of these draws | data). A particle redraws about `visits` rows at most."""
+    n, order = scorer.n, rng.permutation(scorer.n)
+    rows, parts = scorer.rows(order, chain[0], draw[0]), np.arange(1, len(chain)).reshape(-1, LANES)
+    particles = [scorer.lanes(order, chain[own], draw[own]) for own in parts]
+    total, done, step, left = 0.0, 0, 1, visits
+    while True:
+        # Steps of `least` rows would just spend what is left.
+        least = 1 if left > 0.75 * visits else int((n - done) ** 2 / (2 * max(left, 1))) + 1
+        span = range(done, min(done + max(2 * step, least), n))
+        particles, logs = _pinned(scorer, rows, particles, span, least, rng)
+        total += logsumexp(logs[-1]) - np.log(logs.shape[1])
+        if (done := done + len(logs)) == n:
+            return float(total)
+        step, left = max(len(logs), step // 2), left - (n - done)
+        particles = [
+            scorer.visit(REDRAW, rows, own, range(done, n), random_words(rng))[0]
+            for own in _resampled(particles, softmax(logs[-1]), rng)
+        ]
+
+
+def _pinned(
+    scorer: Scorer,
+    rows: Rows,
+    particles: list[Lanes],
+    span: range,
+    least: int,
+    rng: np.random.Generator,
+) -> tuple[list[Lanes], np.ndarray]:
+    """Pin rows of `span` until the weights are uneven; also the log weights after each row."""
+    words = [random_words(rng) for _ in particles]
+
+    def pin(span: range) -> tuple[list[Lanes], np.ndarray]:
+        each = [scorer.visit(PIN, rows, p, span, w) for p, w in zip(particles, words, strict=True)]
+        return [own for own, _ in each], np.hstack([f.log_chance for _, f in each]).cumsum(0)
+
+    later, logs = pin(span)
+    shares = 1 / (np.square(softmax(logs, 1)).sum(1) * logs.shape[1])
+    count = max(int((shares < _EVEN).argmax()) + 1, least)
+    return (later, logs) if shares.min() > _EVEN_ENOUGH or count >= len(span) else pin(span[:count])
+
+
+def _resampled(
+    particles: list[Lanes], weights: np.ndarray, rng: np.random.Generator
+) -> list[Lanes]:
+    """By systematic resampling."""
+    points = (np.arange(len(weights)) + rng.random()) / len(weights)
+    chosen = np.searchsorted(weights.cumsum()[:-1], points, "right").reshape(-1, LANES)
+    whole: Any = jax.tree.map(lambda *parts: np.concatenate(parts, -1), *particles)
+    return [jax.tree.map(lambda a: a.take(own, -1), whole) for own in chosen]
