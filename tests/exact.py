@@ -258,3 +258,49 @@ def assert_means(draws, expected, precision, sigmas=4.5, slack=0.0):
     np.testing.assert_array_less(
         np.abs(batches.mean(0) - np.ravel(expected)), sigmas * error + slack
     )
+
+
+def log_evidence(marginal, n, process):
+    """log p(data) under ("finite", extra, weight), or (alpha, sigma); alpha may be a SciPy law."""
+    if process[0] == "finite":
+        return logsumexp(finite_log_joint(marginal, n, *process[1:]))
+    alpha, sigma = process
+    grid = (
+        alpha.ppf((np.arange(2_000) + 0.5) / 2_000) if hasattr(alpha, "ppf") else np.array([alpha])
+    )
+    return logsumexp(log_joint(marginal, n, grid, sigma)) - np.log(len(grid))
+
+
+def left_out(marginal, n, process):
+    """log p(row i | the other rows), for each i."""
+    marginal = functools.cache(lambda rows, given=marginal: given(list(rows)))
+    whole = log_evidence(lambda rows: marginal(tuple(rows)), n, process)
+    return whole - np.array(
+        [
+            log_evidence(lambda rows: marginal(tuple(j + (j >= i) for j in rows)), n - 1, process)
+            for i in range(n)
+        ]
+    )
+
+
+def filtered_evidence(x, kappa, df, scale, count, seed):
+    """log p(x) for one column, a prior mean of 0 and concentration 1, by a particle filter.
+
+    Rows come far apart from each other, so that no early one misleads the particles.
+    """
+    rng, total, lanes = np.random.default_rng(seed), 0.0, np.arange(count)
+    sizes, sums, squares = np.zeros((3, count, 24))
+    halves = np.diff(gammaln((df + np.arange(len(x) + 1)) / 2))
+    for i, value in enumerate(np.sort(x)[np.argsort(np.arange(len(x)) * 0.618034 % 1)]):
+        mean, weights = sums / (sizes + kappa), sizes.copy()
+        spread = (scale + squares - sums * mean) * (1 + 1 / (sizes + kappa))
+        density = np.exp(halves[sizes.astype(int)]) / np.sqrt(np.pi * spread)
+        density *= (1 + (value - mean) ** 2 / spread) ** (-(df + sizes + 1) / 2)
+        weights[lanes, (sizes > 0).sum(1)] = 1
+        mass = (density * weights / (1 + i)).cumsum()
+        total += np.log(mass[-1] / count)
+        parent, k = np.divmod(np.searchsorted(mass, (lanes + rng.random()) / count * mass[-1]), 24)
+        sizes, sums, squares = sizes[parent], sums[parent], squares[parent]
+        for table, term in ((sizes, 1), (sums, value), (squares, value**2)):
+            table[lanes, k] += term
+    return total

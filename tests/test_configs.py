@@ -2,6 +2,7 @@
 
 import itertools
 
+import exact
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -65,6 +66,61 @@ def test_processes_are_an_axis(tmp_path, key, no_figures):
             key, data, family=dpjax.Gaussian(**GALAXIES), process=process, **length
         )
         np.testing.assert_equal(fit.samples, alone.samples)
+
+
+def test_parts_are_compared_on_one_scale(tmp_path, capsys, no_figures):
+    data, scales, grid = exact.case("gaussian1", 6)[0], (0.5, 8.0), (0.5, 2.0)
+    pd.DataFrame({"x": data[:, 0]}).to_csv(tmp_path / "t.csv", index=False)
+    prior = {"mean": [10], "kappa": 0.4, "df": 3}
+    settings = {
+        "data": {"path": "t.csv"},
+        "family": [prior | {"scale": [[scale]]} for scale in scales],
+        "concentration": list(grid),
+        "num_samples": 250,
+    }
+    commands.run_config(parse_config(settings, tmp_path), tmp_path / "out")
+    table = pd.read_csv(tmp_path / "out/summary.csv")
+    marginals = [
+        lambda rows, s=s: exact.gaussian_marginal(data[rows], scale=s * np.eye(1), **prior)
+        for s in scales
+    ]
+    cells = list(itertools.product(marginals, grid))
+    expected = np.array([exact.log_evidence(m, 6, (alpha, 0)) for m, alpha in cells])
+    np.testing.assert_allclose(table["log_evidence"], expected, atol=0.05)
+    best = expected.reshape(2, 2).argmax(1) + np.array([0, 2])
+    terms = np.array([exact.left_out(cells[i][0], 6, (cells[i][1], 0)) for i in best])
+    np.testing.assert_allclose(table["loo"][best], terms.sum(1), atol=0.05)
+    gaps = terms - terms[terms.sum(1).argmax()]
+    found = table.loc[best, ["loo_difference", "loo_difference_se"]].T
+    np.testing.assert_allclose(found, [gaps.sum(1), 6**0.5 * gaps.std(1)], atol=0.07)
+    verdict = f"for scale=[[{scales[expected.argmax() // 2]}]]. Next is"
+    report = (tmp_path / "out/report.html").read_text()
+    assert verdict in capsys.readouterr().out
+    assert verdict in report
+    assert report.count("<img") == 2
+    assert "scale" not in table
+
+
+@pytest.mark.slow
+def test_parts_that_cannot_be_compared_are_kept_apart(tmp_path, no_figures):
+    axes = {"standardize": [True, False], "method": ["collapsed", "variational"]}
+    table = results(axes | {"concentration": 1.0, "num_samples": 200}, tmp_path).table
+    np.testing.assert_array_equal(table["loo"].isna(), table["method"] == "variational")
+    assert table.groupby("standardize")["scale"].nunique().tolist() == [1, 1]
+    assert table["scale"].nunique() == 2
+    report = (tmp_path / "report.html").read_text()
+    assert "Only parts on one scale" in report
+    assert "are approximate" in report
+
+
+@pytest.mark.slow
+def test_growth_parts_are_compared_by_leaving_out(tmp_path, no_figures):
+    settings = {"kind": "growth", "num_knots": [0, 1], "knots": "fixed", "concentration": 1.0}
+    found = results(settings | {"num_chains": 2, "num_samples": 100}, tmp_path)
+    np.testing.assert_allclose(
+        found.table["loo"], [fit.loo().value for fit in (found[0], found[1])]
+    )
+    assert "The highest leave-one-out" in (tmp_path / "report.html").read_text()
 
 
 def test_replicates_share_lanes_and_resume(tmp_path, key, computations, monkeypatch, no_figures):

@@ -46,19 +46,19 @@ def test_warnings_in_the_terminal_and_the_report(tmp_path, run, monkeypatch):
     monkeypatch.setattr(diagnostics, "rhat_and_ess", lambda _: (2.0, 5.0))
     monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
     dpjax.datasets.load("galaxies").to_csv("t.csv", index=False)
-    (tmp_path / "c.toml").write_text("concentration = 1\nnum_chains = 2\nnum_samples = 250")
+    (tmp_path / "c.toml").write_text("concentration = 1\nnum_chains = 2\nnum_samples = 50")
     for line, remedy in (
         (
-            "mixture t.csv --num-chains 2 --num-samples 250",
-            "--num-samples 1000 or --target-ess 400",
+            "mixture t.csv --num-chains 2 --num-samples 50",
+            "--num-samples 200 or --target-ess 400",
         ),
-        ("sweep c.toml", "num_samples = 1_000 or target_ess = 400"),
+        ("sweep c.toml", "num_samples = 200 or target_ess = 400"),
     ):
         out = tmp_path / line.split()[0]
         for arguments in ([*line.split(), "--out", out], ["report", out]):
             assert remedy in run(*arguments)
             assert remedy in (out / "report.html").read_text()
-    assert "num_samples=1_000 or target_ess=400" in dpjax.load("sweep/fit.nc").problems()[0]
+    assert "num_samples=200 or target_ess=400" in dpjax.load("sweep/fit.nc").problems()[0]
     with pytest.raises(
         ValueError, match=r"seed changed\. Choose another out, or pass overwrite=True"
     ):

@@ -29,6 +29,9 @@ def test_evidence_and_means_match_enumeration(key, sigma):
     evidence, (value, error) = logsumexp(logs, 0), sweep.evidence(grid)
     assert error.max() < 0.0125
     np.testing.assert_array_less(np.abs(value - evidence + evidence[:3].max()), 4 * error + 1e-9)
+    value, error = sweep.evidence(grid, absolute=True)
+    np.testing.assert_array_less(np.abs(value - evidence), np.minimum(4.5 * error, 0.05))
+    np.testing.assert_array_equal(sweep.log_evidence(grid, absolute=True), value)
     labels, every = sweep.samples["labels"], exact.partitions(8)
     for quantity, values in (
         ("num_clusters", every.max(1) + 1),
@@ -58,10 +61,15 @@ def test_the_posterior_of_the_concentration_matches_a_fit_that_learns_it(galaxie
 def test_a_chain_depends_only_on_its_seed_cell_and_index(galaxies, key):
     data, family = reference_model("galaxies")
     alone = dpjax.fit_mixture(
-        key, data, family=family, concentration=galaxies.concentrations[4], num_chains=5
+        key,
+        data,
+        family=family,
+        concentration=galaxies.concentrations[4],
+        num_chains=5,
+        num_samples=300,
     )
     np.testing.assert_array_equal(
-        alone.samples["num_clusters"], galaxies.samples["num_clusters"][4, :5]
+        alone.samples["num_clusters"], galaxies.samples["num_clusters"][4, :5, :300]
     )
 
 
@@ -73,6 +81,15 @@ def test_a_gap_names_the_value_to_add(key):
     with pytest.raises(ValueError, match=r"add 1\."):
         apart.log_evidence()
     assert "log_evidence" not in apart.summary()
+
+
+@pytest.mark.slow
+def test_values_that_cannot_be_pooled_each_have_their_own_evidence(key):
+    data, family, marginal = exact.case("gaussian1", 7)
+    sweep = dpjax.sweep_mixture(key, data, [1e-4, 1e4], family=family)
+    assert not sweep.can_pool
+    expected = logsumexp(exact.log_joint(marginal, 7, sweep.concentrations), 0)
+    np.testing.assert_allclose(sweep.log_evidence(absolute=True), expected, atol=0.05)
 
 
 def test_saving_and_loading(galaxies, tmp_path):
@@ -94,6 +111,8 @@ def test_a_growth_sweep_holds_each_value_s_own_fit(key, tmp_path):
     dpjax.sweep_growth(key, *columns, [0.5, 1.0], **options).save(tmp_path / "sweep.nc")
     alone = dpjax.fit_growth(key, *columns, concentration=1.0, **options)
     np.testing.assert_equal(dpjax.load(tmp_path / "sweep.nc")[1].samples, alone.samples)
+    with pytest.raises(ValueError, match=r"no absolute evidence; compare such fits by loo"):
+        dpjax.load(tmp_path / "sweep.nc").log_evidence(absolute=True)
 
 
 def test_a_repeated_value_is_an_error(key):

@@ -1,13 +1,13 @@
 """The evidence of a mixture, from one fit.
 
 For any draw z of the labels and latent cells, p(data) = p(data, z) / p(z | data) (Chib 1995). The
-numerator is in closed form. The denominator is the product over rows of p(zᵢ | z₁, ..., zᵢ₋₁, data),
-which sequential Monte Carlo gives: its particles start as the fit's draws, and have one row after
-another pinned to z. When their weights spread, they are resampled and their free rows redrawn.
+numerator is in closed form. The denominator is the product of p(zᵢ | z₁, ..., zᵢ₋₁, data) over
+rows, which sequential Monte Carlo gives: its particles start as the fit's draws, and have one row
+after another pinned to z. When their weights spread, they are resampled and the free rows redrawn.
 
-All the data are there at every step, so no particle has to find a mode that the fit has found. Where
-chains stay in different modes, a draw gives its mode's mass over its mode's share of the particles,
-and the mean of that over draws is the mass of all those modes.
+All the data are there at every step, so no particle has to find a mode that the fit has found.
+Where chains stay in different modes, a draw gives its mode's mass over its mode's share of the
+particles, and the mean of that over draws is the mass of all those modes.
 """
 
 from typing import Any, NamedTuple

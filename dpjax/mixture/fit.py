@@ -205,8 +205,8 @@ class MixtureFit(Fit):
     def to_datatree(self, *, log_likelihood: bool = False) -> "DataTree":
         """The fit as labelled arrays, in ArviZ's layout. Draws for each row are under "latent".
 
-        With `log_likelihood` it has that group too, for `arviz.loo`: log p(a row | the other rows
-        and their labels). The tree then keeps only the draws that `loo` uses.
+        With `log_likelihood` it has that group too: log p(a row | the other rows and their labels).
+        It then keeps only the draws that `loo` uses. For `arviz.loo`, take it from `to_arviz`.
         """
         import xarray
 
@@ -291,9 +291,8 @@ class MixtureFit(Fit):
     def _remedy_for_modes(self) -> str:
         chains = option("num_chains", 4 * len(self.samples["labels"]))
         return (
-            f"Fewer columns or a simpler family can. {chains} averages over more of the modes, and "
-            f"a lower {option('num_groups', python='regroup(num_groups=...)')} may give groups "
-            "that they share."
+            f"Fewer columns or a simpler family may. {chains} averages over more of the modes, and "
+            f"{option('num_groups', python='regroup')} may give coarser groups that they share."
         )
 
     def _has_classes(self) -> bool:

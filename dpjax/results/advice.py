@@ -21,8 +21,10 @@ def disagreement(rhats: Mapping[str, float], agreement: Agreement | None) -> str
     text = f"The chains disagree: R-hat is {high}, and should be at most {RHAT_LIMIT}."
     if agreement is None:
         return text
-    names = " or ".join(", ".join(rhats).rsplit(", ", 1))
-    return f"{text} {agreement} Do not rely on the posterior of {names}."
+    names = ", ".join(name for name in rhats if name != "log_joint")
+    doubted = [f"the posterior of {names}"] * bool(names)
+    doubted += ["small differences between models"] * ("log_joint" in rhats)
+    return f"{text} {agreement} Do not rely on {', or on '.join(doubted)}."
 
 
 def remedy(
@@ -37,19 +39,20 @@ def remedy(
     `trace` is the (chain, draw) log joint, or K. `for_modes` is the model's own advice, if any.
     """
     draws, factor = trace.shape[1], shortfall(max(rhats.values(), default=np.inf))
-    if agreement is not None and _is_drifting(trace):
+    if agreement is None:
+        return (
+            f"Run longer, with more warm-up and {option('num_samples', 4 * draws)} or "
+            f"{option('target_ess', 400)}, before you rely on these figures."
+        )
+    if _is_drifting(trace):
         warmup = option("num_warmup", 2 * (num_warmup + draws))
         return f"The chains were still drifting from their starts; use {warmup}."
-    if agreement is not None and for_modes and factor > _STUCK:
+    if for_modes and factor > _STUCK:
         stuck = "The chains stay in different modes, which a longer run seldom mends."
         return stuck if agreement.holds else f"{stuck} {for_modes}"
-    times = 4 if agreement is None else 2 ** int(np.ceil(np.log2(np.clip(2 * factor, 2, 16))))
-    longer = f"{option('num_samples', times * draws)} or {option('target_ess', 400)}"
-    if agreement is None:
-        return f"Run longer, with more warm-up and {longer}, before you rely on these figures."
-    return (
-        f"The chains move slowly. Run longer, with {longer}{', if you need it' * agreement.holds}."
-    )
+    longer = option("num_samples", draws * int(np.ceil(1.5 * min(factor, _STUCK))))
+    need = ", if you need that" * agreement.holds
+    return f"The chains move slowly. Run longer, with {longer}{need}."
 
 
 def _is_drifting(trace: np.ndarray) -> bool:

@@ -140,7 +140,7 @@ class Fit(Grouped):
         return [text for text in found if text]
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """The point estimate's groups, the scalars with R-hat and ESS, and the chains' agreement."""
+        """The point estimate's groups, the scalars' diagnostics, and the chains' agreement."""
         import pandas
 
         rows, tails = {}, checks.level(level)
@@ -190,6 +190,13 @@ class Fit(Grouped):
         )
         root = xarray.Dataset(attrs=attrs | {"approximate": int(self.approximate)})
         return xarray.DataTree.from_dict({"/": root, **tree, "observed_data": xarray.Dataset(data)})
+
+    def to_arviz(self, **options: Any) -> Any:
+        """`to_datatree(**options)` as the installed ArviZ takes it: before 1.0, `InferenceData`."""
+        import arviz
+
+        tree = self.to_datatree(**options)
+        return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     @classmethod
     def from_datatree(cls, tree: "DataTree") -> Self:
