@@ -299,7 +299,9 @@ def filtered_evidence(x, kappa, df, scale, count, seed):
         weights[lanes, (sizes > 0).sum(1)] = 1
         mass = (density * weights / (1 + i)).cumsum()
         total += np.log(mass[-1] / count)
-        parent, k = np.divmod(np.searchsorted(mass, (lanes + rng.random()) / count * mass[-1]), 24)
+        parent, k = np.divmod(
+            np.searchsorted(mass, (lanes + rng.random(count)) / count * mass[-1]), 24
+        )
         sizes, sums, squares = sizes[parent], sums[parent], squares[parent]
         for table, term in ((sizes, 1), (sums, value), (squares, value**2)):
             table[lanes, k] += term

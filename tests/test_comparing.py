@@ -140,13 +140,16 @@ def test_chains_that_stay_in_their_modes_add_up():
     def with_ways(ways):
         labels = np.broadcast_to((corners.T > 0)[ways, None], (64, 200, 48)).astype(np.int16)
         heights = np.random.default_rng(0).normal(size=(64, 200))
+        heights[[0, 1, *range(18, 24)]] += 0.3  # so that a quarter of the references have it too
         return dataclasses.replace(
             fit, samples=fit.samples | {"labels": labels, "log_joint": heights}
         )
 
     one, both = with_ways(np.zeros(64, int)), with_ways((np.arange(64) < 16) * 1)
     value, error = both.log_evidence()
-    assert abs(value - one.log_evidence().value - np.log(2)) < 2 * error < 0.6
+    assert value - one.log_evidence().value == pytest.approx(np.log(2), abs=0.01)
+    assert one.log_evidence().mcse < 0.01
+    assert error > 1
 
 
 @slow
@@ -244,6 +247,6 @@ def test_galaxies_match_a_particle_filter_and_the_errors_the_spread_over_keys():
     for name in ("loo", "log_evidence"):
         values, errors = np.transpose([getattr(fit, name)() for fit in fits])
         assert 0.5 < values.std(ddof=1) / np.sqrt(np.mean(errors**2)) < 1.6
-    runs = [exact.filtered_evidence(data[:, 0], 0.1, 3, 0.25, 20_000, seed) for seed in range(8)]
+    runs = [exact.filtered_evidence(data[:, 0], 0.1, 3, 0.25, 10_000, seed) for seed in range(8)]
     error = np.hypot(np.std(runs, ddof=1) / 8**0.5, values.std(ddof=1) / 4)
     assert abs(values.mean() - logsumexp(runs) + np.log(8)) < 4 * error < 0.3

@@ -20,12 +20,15 @@ from dpjax.core.estimate import Estimate
 from dpjax.core.machine import parallel_map
 from dpjax.mixture.conditionals import LANES, PIN, REDRAW, Lanes, Rows
 from dpjax.mixture.scoring import Scorer, random_words
+from dpjax.results.agreement import chains_lie_apart
+from dpjax.results.diagnostics import RHAT_LIMIT
 
 _WORK = 3e10
 _SWEEPS = 24  #: for which the budget is first divided into particles
 _PARTICLES = (4_096, 16_384)  #: the most, for all but a few rows and for those
 _EVEN = 0.7  #: the particles' effective share, at which they are due to be renewed
 _EVEN_ENOUGH = 0.5  #: to save pinning some rows again
+_MOST_EFFORT = 8  #: times the sweeps and the candidates, where the budget has room
 _CONTENDERS = 32  #: draws, of which the most probable is the reference
 _FAR_APART = 2.0  #: the deviation of the teams' logs, beyond which their mean is unreliable
 
@@ -63,14 +66,23 @@ def evidence(scorer: Scorer, effort: float = 1.0) -> Evidence:
         return scorer.log_joint(chain[0], draw[0]) - log_ordinate
 
     logs = np.array(scorer.with_room(lambda: parallel_map(replicate, range(count))))
-    return Evidence(_combined(logs), logs)
+    # Where the chains mix, it is the denominator that is unbiased.
+    sign, error = -1, _error_of_mean(logs)
+    if _is_stuck(scorer):  # the teams may all have taken their reference from one of the modes
+        sign, error = 1, np.hypot(error, np.log1p(scorer.num_chains / count) / 2)
+    value = sign * (logsumexp(sign * logs) - np.log(count))
+    return Evidence(Estimate(float(value), float(error)), logs)
 
 
-def _combined(logs: np.ndarray) -> Estimate:
-    """The log of the mean, and its spread if the logs were normal."""
+def _error_of_mean(logs: np.ndarray) -> float:
+    """The spread of the log of the mean, if the logs were normal."""
     noise = np.random.default_rng(0).standard_normal((4_096, len(logs)))
-    error = logsumexp(logs.std(ddof=1) * noise, 1).std()
-    return Estimate(float(logsumexp(logs) - np.log(len(logs))), float(error))
+    return float(logsumexp(logs.std(ddof=1) * noise, 1).std())
+
+
+def _is_stuck(scorer: Scorer) -> bool:
+    rhat = scorer.fit.convergence.get("log_joint", (1, 0))[0]
+    return rhat > RHAT_LIMIT or chains_lie_apart(scorer.fit.samples["labels"])
 
 
 def _team(
@@ -103,19 +115,27 @@ def _log_ordinate(
     rows, parts = scorer.rows(order, chain[0], draw[0]), np.arange(1, len(chain)).reshape(-1, LANES)
     particles = [scorer.lanes(order, chain[own], draw[own]) for own in parts]
     total, done, step, left = 0.0, 0, 1, visits
+    effort = int(np.clip(visits / (_SWEEPS * n), 1, _MOST_EFFORT))
+
+    def redrawn(particles: list[Lanes], sweeps: int) -> list[Lanes]:
+        for _ in range(sweeps):
+            free = range(done, n)
+            particles = [
+                scorer.visit(REDRAW, rows, p, free, random_words(rng))[0] for p in particles
+            ]
+        return particles
+
+    particles = redrawn(particles, effort - 1)  # there may be more of them than draws
     while True:
         # Steps of `least` rows would just spend what is left.
         least = 1 if left > 0.75 * visits else int((n - done) ** 2 / (2 * max(left, 1))) + 1
         span = range(done, min(done + max(2 * step, least), n))
-        particles, logs = _pinned(scorer, rows, particles, span, least, rng)
+        particles, logs = _pinned(scorer, rows, particles, span, least, effort, rng)
         total += logsumexp(logs[-1]) - np.log(logs.shape[1])
         if (done := done + len(logs)) == n:
             return float(total)
         step, left = max(len(logs), step // 2), left - (n - done)
-        particles = [
-            scorer.visit(REDRAW, rows, own, range(done, n), random_words(rng))[0]
-            for own in _resampled(particles, softmax(logs[-1]), rng)
-        ]
+        particles = redrawn(_resampled(particles, softmax(logs[-1]), rng), 1)
 
 
 def _pinned(
@@ -124,13 +144,15 @@ def _pinned(
     particles: list[Lanes],
     span: range,
     least: int,
+    effort: int,
     rng: np.random.Generator,
 ) -> tuple[list[Lanes], np.ndarray]:
     """Pin rows of `span` until the weights are uneven; also the log weights after each row."""
     words = [random_words(rng) for _ in particles]
 
     def pin(span: range) -> tuple[list[Lanes], np.ndarray]:
-        each = [scorer.visit(PIN, rows, p, span, w) for p, w in zip(particles, words, strict=True)]
+        pairs = zip(particles, words, strict=True)
+        each = [scorer.visit(PIN, rows, lanes, span, own, effort) for lanes, own in pairs]
         return [own for own, _ in each], np.hstack([f.log_chance for _, f in each]).cumsum(0)
 
     later, logs = pin(span)

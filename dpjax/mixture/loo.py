@@ -17,6 +17,7 @@ from dpjax.mixture.scoring import Scorer, random_words, spread
 
 _WORK = 4e9
 _DRAWS = (2 * LANES, 8_192)
+_MOST_EFFORT = 16
 
 
 class Pointwise(NamedTuple):
@@ -29,14 +30,15 @@ class Pointwise(NamedTuple):
 def pointwise(scorer: Scorer) -> Pointwise:
     """In as many draws as the budget allows."""
     n, order = scorer.n, np.arange(scorer.n)
-    most = int(np.clip(_WORK / (n * scorer.work(SCORE)), *_DRAWS))
-    chain, draw = spread(scorer.num_chains, scorer.draws, most)
-    rows = scorer.rows(order)
+    affordable = _WORK / (n * scorer.work(SCORE))
+    chain, draw = spread(scorer.num_chains, scorer.draws, int(np.clip(affordable, *_DRAWS)))
+    rows, effort = scorer.rows(order), int(np.clip(affordable / len(chain), 1, _MOST_EFFORT))
 
     def score(first: int) -> np.ndarray:
         own = np.minimum(first + np.arange(LANES), len(chain) - 1)
-        lanes, words = scorer.lanes(order, chain[own], draw[own]), scorer.generator(first)
-        return scorer.visit(SCORE, rows, lanes, range(n), random_words(words))[1].log_density.T
+        lanes = scorer.lanes(order, chain[own], draw[own])
+        words = random_words(scorer.generator(first))
+        return scorer.visit(SCORE, rows, lanes, range(n), words, effort)[1].log_density.T
 
     parts = scorer.with_room(lambda: parallel_map(score, range(0, len(chain), LANES)))
     logs = np.concatenate(parts)[: len(chain)] + scorer.offsets

@@ -138,11 +138,14 @@ class Scorer:
         return Lanes(labels, stats, owners, self._log_opening(chain, draw), *own)
 
     def visit(
-        self, mode: int, rows: Rows, lanes: Lanes, span: range, words: np.ndarray
+        self, mode: int, rows: Rows, lanes: Lanes, span: range, words: np.ndarray, effort: int = 1
     ) -> tuple[Lanes, Weighed]:
-        """One pass over the rows in `span`, and what it found for them."""
+        """One pass over the rows in `span`, and what it found for them.
+
+        `effort` multiplies the candidates for latent cells.
+        """
         stopping.check()
-        plan = np.array([self.n, span.start, span.stop, mode, _CANDIDATES[mode]], np.int32)
+        plan = np.array([self.n, span.start, span.stop, mode, effort * _CANDIDATES[mode]], np.int32)
         with jax.default_device(_processor()), device.wide(False):
             lanes, found = conditionals.visit_rows(
                 self.family, self.sigma, rows, lanes, words, plan

@@ -65,6 +65,7 @@ def chains_lie_apart(labels: np.ndarray) -> bool:
     first, second = rng.integers(n, size=(2, _PAIRS))
     together = some[..., first] == some[..., second]
     early, late = together[:, :half], together[:, half:]
-    excess = (early != np.roll(late, 1, 0)).mean(2) - (early != late).mean(2)
+    other = (np.arange(len(some))[:, None] + rng.integers(1, len(some), half)) % len(some)
+    excess = (early != late[other, np.arange(half)]).mean(2) - (early != late).mean(2)
     by_chance = 2 * together.mean() * (1 - together.mean())
     return bool(excess.mean() > _EXCESS * by_chance + 3 * excess.std() / excess.size**0.5)
