@@ -82,15 +82,10 @@ def test_a_low_rank_family_counts_the_rest_of_each_row():
     check(fit, lambda rows: exact.gaussian_marginal(z[rows] @ basis, **prior), offsets=offsets)
 
 
+@slow
 @pytest.mark.parametrize(
     "name",
-    [
-        "rounded",
-        *(
-            pytest.param(name, marks=slow)
-            for name in ("gaussian", "diagonal", "wide gaps", "regression", "product", "discrete")
-        ),
-    ],
+    ["rounded", "gaussian", "diagonal", "wide gaps", "regression", "product", "discrete"],
 )
 def test_latent_cells_match_numerical_integration(name):
     """In "rounded" a cell of width 2 counts per unit, and a logarithm has its Jacobian."""

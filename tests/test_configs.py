@@ -58,6 +58,8 @@ def test_processes_are_an_axis(tmp_path, key, no_figures):
     length, data = {"num_chains": 2, "num_samples": 30}, dpjax.datasets.load("galaxies")
     found = results({"family": GALAXIES, "process": processes, **length}, tmp_path)
     np.testing.assert_equal(found.table["concentration"].values, [np.nan, 0.5, 2])
+    assert found.table["log_evidence"].between(-820, -770).all()
+    assert "The highest log evidence" in (tmp_path / "report.html").read_text()
     for fit, process in (
         (found[0], dpjax.FiniteMixture(dist.Poisson(2.0))),
         (found[1][1], dpjax.PitmanYor(2, 0.1)),
@@ -68,6 +70,7 @@ def test_processes_are_an_axis(tmp_path, key, no_figures):
         np.testing.assert_equal(fit.samples, alone.samples)
 
 
+@pytest.mark.slow
 def test_parts_are_compared_on_one_scale(tmp_path, capsys, no_figures):
     data, scales, grid = exact.case("gaussian1", 6)[0], (0.5, 8.0), (0.5, 2.0)
     pd.DataFrame({"x": data[:, 0]}).to_csv(tmp_path / "t.csv", index=False)

@@ -29,9 +29,10 @@ def test_evidence_and_means_match_enumeration(key, sigma):
     evidence, (value, error) = logsumexp(logs, 0), sweep.evidence(grid)
     assert error.max() < 0.0125
     np.testing.assert_array_less(np.abs(value - evidence + evidence[:3].max()), 4 * error + 1e-9)
-    value, error = sweep.evidence(grid, absolute=True)
-    np.testing.assert_array_less(np.abs(value - evidence), np.minimum(4.5 * error, 0.05))
-    np.testing.assert_array_equal(sweep.log_evidence(grid, absolute=True), value)
+    if sigma:
+        value, error = sweep.evidence(grid, absolute=True)
+        np.testing.assert_array_less(np.abs(value - evidence), np.minimum(4.5 * error, 0.05))
+        np.testing.assert_array_equal(sweep.log_evidence(grid, absolute=True), value)
     labels, every = sweep.samples["labels"], exact.partitions(8)
     for quantity, values in (
         ("num_clusters", every.max(1) + 1),

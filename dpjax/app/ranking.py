@@ -61,7 +61,7 @@ def _verdict(table: pandas.DataFrame, name: str, where: str) -> str:
     gap, error = first[name] - second[name], np.hypot(first[f"{name}_mcse"], second[f"{name}_mcse"])
     text = (
         f"The highest {_SCORES[name]}{where} is {first[name]:,.1f}, for {first['part']}. Next is "
-        f"{second['part']}, lower by {gap:,.1f} ± {error:,.1f}"
+        f"{second['part']}, lower by {gap:,.2f} ± {error:,.2f}"
     )
     if name == "loo":
         text += f"; with other such data that gap would vary by {second['loo_difference_se']:,.1f}"
@@ -78,7 +78,7 @@ def _cautions(records: list[dict[str, Any]], num_scales: int) -> list[str]:
         "With standardize, the densities are of the standardised columns.": any(
             own["standardize"] for own in mixtures
         ),
-        "A prior that was set from the data has seen them already, which flatters its evidence; "
-        "leave-one-out is much less affected.": any(f is None or f.unset() for f in families),
+        "A prior that was set from the data has seen them already, which flatters its part beside "
+        "one whose prior was given in full.": any(f is None or f.unset() for f in families),
     }
     return [text for text, applies in found.items() if applies]

@@ -25,7 +25,8 @@ from dpjax.results.diagnostics import RHAT_LIMIT
 
 _WORK = 3e10
 _SWEEPS = 24  #: for which the budget is first divided into particles
-_PARTICLES = (4_096, 16_384)  #: the most, for all but a few rows and for those
+_PARTICLES = (1_024, 4_096)
+_FEW_ROWS, _PARTICLES_OF_FEW = 16, 16_384
 _EVEN = 0.7  #: the particles' effective share, at which they are due to be renewed
 _EVEN_ENOUGH = 0.5  #: to save pinning some rows again
 _MOST_EFFORT = 8  #: times the sweeps and the candidates, where the budget has room
@@ -54,7 +55,10 @@ class Evidence(NamedTuple):
 def evidence(scorer: Scorer, effort: float = 1.0) -> Evidence:
     """log p(data), from teams of chains that share nothing."""
     visits = effort * _WORK / scorer.work(REDRAW)
-    particles = min(visits / (_SWEEPS * scorer.n), effort * np.clip(2**18 / scorer.n, *_PARTICLES))
+    # Beyond a share of the draws more particles gain little, unless a sweep forgets its start.
+    most = np.clip(scorer.fit.samples["num_clusters"].size / 3, *_PARTICLES)
+    most = _PARTICLES_OF_FEW if scorer.n <= _FEW_ROWS else most
+    particles = min(visits / (_SWEEPS * scorer.n), effort * most)
     count = int(np.clip(min(particles / LANES, scorer.num_chains), 4, 8))
     batches = max(int(particles / count / LANES), 1)
     visits /= count * batches * LANES

@@ -161,7 +161,7 @@ class MixtureFit(Fit):
 
         A prior that was set from the data, as the default is, has seen them once already. The
         number is then that of `family` as if it had been given, and flatters it beside a prior
-        chosen in advance. `loo` is much less affected.
+        chosen in advance. `loo` keeps that prior too.
 
         Args:
             effort: multiplies the work; four times as much halves the error, until the fit's own

@@ -82,7 +82,7 @@ class Sweep:
 
         >>> import dpjax, jax
         >>> data = dpjax.datasets.load("galaxies")
-        >>> sweep = dpjax.sweep_mixture(jax.random.key(0), data, [0.5, 1, 2])
+        >>> sweep = dpjax.sweep_mixture(jax.random.key(0), data, [0.5, 1], num_chains=8)
         >>> float(sweep.log_evidence().max()), bool(sweep.log_evidence(0.7, absolute=True) < -700)
         (0.0, True)
         """
