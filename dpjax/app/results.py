@@ -132,12 +132,16 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
             if part.data and part.data.digest == hashes.get(part.name):
                 begun = part.in_format_1() if manifest["format_version"] == 1 else part
                 job = Resumable(part, begun.run(), folder)
-                if isinstance(budget := job.run.length.budget, Minute):
-                    # Earlier releases began with the usual length, and thinned the labels for it.
-                    job.run.set_length(budget.usual.num_samples or 0)
-                if fits := job.saved_fits():
+                if fits := _saved_fits(job):
                     results.in_memory[part.name] = job.result(fits)
     return results
+
+
+def _saved_fits(job: Resumable) -> list[Any]:
+    """Earlier releases began with the usual length, and thinned their labels for that."""
+    if isinstance(budget := job.run.length.budget, Minute):
+        job.run.set_length(budget.usual.num_samples or 0)
+    return job.saved_fits()
 
 
 def _part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:

@@ -52,8 +52,8 @@ class Lanes(NamedTuple):
 class Weighed(NamedTuple):
     """What a pass found. Densities are in working units, and lack the family's base measure."""
 
-    log_density: Labels  #: (n, lanes): of each row, given the others and their labels
-    log_chance: Labels  #: of the place that it was pinned to, given the same
+    log_density: Any  #: (n, lanes): of each row, given the others and their labels
+    log_chance: Any  #: of the place that it was pinned to, given the same
     overflow: PerLane
 
 
@@ -97,7 +97,7 @@ def _pass(
         own, stream = jax.tree.map(lambda a: row(a, i), rows), coins.fold(i)
         cells = jax.tree.map(lambda a: row(a, i), (lanes.values, lanes.log_proposal))
         present = _Option(row(lanes.labels, i), *cells)
-        old, tries = present.slot, 1
+        old, tries = present.slot, jnp.int32(1)
         if own.proposals is not None:
             tries = jnp.where(own.proposals.used[0], candidates, 1)
 

@@ -15,8 +15,8 @@ def rounding_steps(family: Family, codes: np.ndarray) -> np.ndarray:
     """The width of each cell that is only rounded, in the data's units; 0 for any other."""
     steps = np.zeros(codes.shape[1])
     for part, own in _parts(family, len(steps)):
-        if getattr(part, "resolution", None) is not None:
-            steps[own] = part.resolution
+        if (resolution := getattr(part, "resolution", None)) is not None:
+            steps[own] = resolution
     return np.asarray(steps * ~_is_open(family, codes))
 
 

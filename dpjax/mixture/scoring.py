@@ -117,13 +117,14 @@ class Scorer:
         """The table in this order, with one draw as the reference."""
         labels = self.fit.samples["labels"][chain, draw][order].astype(np.int32)
         is_first = np.isin(np.arange(self.n), np.unique(labels, return_index=True)[1])
-        own = jax.tree.map(lambda a: a[order], (self._table(chain, draw), self.proposals))
-        return jax.tree.map(self._padded, Rows(*own, labels, is_first))
+        x, laws = jax.tree.map(lambda a: a[order], (self._table(chain, draw), self.proposals))
+        return jax.tree.map(self._padded, Rows(x, laws, labels, is_first))
 
     def lanes(self, order: np.ndarray, chain: np.ndarray, draw: np.ndarray) -> Lanes:
         """These draws, `LANES` of them, with their rows in this order."""
         labels = self.fit.samples["labels"][chain, draw].astype(np.int32)
-        counts, cells = labels.max(1) + 1, ()
+        counts = labels.max(1) + 1
+        cells: tuple[np.ndarray, ...] = ()
         if self.proposals is None:
             sums = host.cluster_statistics(self.family, self.units.x.T, labels)
         else:
@@ -135,7 +136,8 @@ class Scorer:
         stats.transpose(2, 0, 1)[np.arange(self.capacity) < counts[:, None]] = sums.T
         owners = np.full((self.capacity, LANES), FREE, np.int32)
         labels, *own = (self._padded(a[order]) for a in (labels.T, *cells))
-        return Lanes(labels, stats, owners, self._log_opening(chain, draw), *own)
+        fields: list[Any] = [labels, stats, owners, self._log_opening(chain, draw), *own]
+        return Lanes(*fields)
 
     def visit(
         self, mode: int, rows: Rows, lanes: Lanes, span: range, words: np.ndarray, effort: int = 1
@@ -146,10 +148,7 @@ class Scorer:
         """
         stopping.check()
         plan = np.array([self.n, span.start, span.stop, mode, effort * _CANDIDATES[mode]], np.int32)
-        with jax.default_device(_processor()), device.wide(False):
-            lanes, found = conditionals.visit_rows(
-                self.family, self.sigma, rows, lanes, words, plan
-            )
+        lanes, found = conditionals.visit_rows(self.family, self.sigma, rows, lanes, words, plan)
         if found.overflow.any():
             raise Overflow
         own = slice(span.start, span.stop)
@@ -188,11 +187,3 @@ def spread(num_chains: int, draws: np.ndarray, most: int) -> tuple[np.ndarray, n
 def random_words(rng: np.random.Generator) -> np.ndarray:
     """The words of a stream for one pass."""
     return rng.integers(2**32, size=(2, LANES), dtype=np.uint32)
-
-
-@functools.cache
-def _processor() -> Any:
-    """The CPU, if JAX has one: a pass is too narrow for an accelerator."""
-    with contextlib.suppress(RuntimeError):
-        return jax.local_devices(backend="cpu")[0]
-    return None

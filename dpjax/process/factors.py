@@ -18,7 +18,7 @@ _REACH = 600.0  #: of the nodes, in log concentration
 def log_factors(process: PartitionPrior, n: int, most: int, drawn: Any = None) -> np.ndarray:
     """log V(n, K) for K = 1, ..., `most`. `drawn` has the draws of a learned concentration."""
     if not isinstance(process, PitmanYor):
-        counts = np.arange(1, most + 1, dtype=np.int32)
+        counts: Any = np.arange(1, most + 1, dtype=np.int32)
         prepared = process.prepared(n, most, np.float64)
         return np.asarray(prepared.log_factor({}, counts, n)) - gammaln(n)
     if process.concentration is None:
@@ -43,11 +43,11 @@ def _quadrature(prior: Any, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low = max(float(getattr(prior.support, "lower_bound", 0)), 0)
     high = float(getattr(prior.support, "upper_bound", np.inf))
     width = 1 if np.isinf(high) else high - low
-    line = np.log(np.maximum(drawn - low, 1e-200) / np.maximum(width - (drawn - low), 1e-12))
-    line = np.log(np.maximum(drawn - low, 1e-200)) if np.isinf(high) else line
+    line = np.log(np.maximum(drawn - low, 1e-200))
+    line -= 0 if np.isinf(high) else np.log(np.maximum(high - drawn, 1e-12))
     centre, spread = np.median(line), np.clip(line.std(), 1e-4, 1)
     ends = np.arcsinh((np.array([-_REACH, 30]) - centre) / spread)
-    steps, step = np.linspace(*ends, _NODES, retstep=True)
+    steps, step = np.linspace(ends[0], ends[1], _NODES, retstep=True)
     odds = np.exp(centre + spread * np.sinh(steps))
     share = 1 if np.isinf(high) else 1 / (1 + odds)
     nodes = low + width * odds * share

@@ -155,7 +155,9 @@ class Fit(Grouped):
         problems = self.problems()
         is_told = np.isnan(self.agreement.groups) or any(str(self.agreement) in p for p in problems)
         notes = problems + [str(self.agreement)] * (not is_told)
-        notes += [*filter(None, [self._starts_apart and self._stillness()]), *self._remarks()]
+        if self._starts_apart and (stillness := self._stillness()):
+            notes.append(stillness)
+        notes += self._remarks()
         if self.approximate:
             notes.insert(0, "This fit is approximate: it understates uncertainty, above all in K.")
         return Summary(self._heading(), np.bincount(self.partition()), table, tuple(notes))
