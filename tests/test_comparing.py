@@ -19,7 +19,6 @@ from dpjax.mixture.scoring import Scorer
 from dpjax.process.factors import log_factors
 
 slow = pytest.mark.slow
-unconverged = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 PROCESSES = {
     "discounted": (dpjax.PitmanYor(0.8, 0.3), (0.8, 0.3)),
     "learned": (dpjax.PitmanYor(dist.Gamma(2, 1.5), 0.2), (stats.gamma(2, scale=1 / 1.5), 0.2)),

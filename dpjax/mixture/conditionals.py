@@ -86,17 +86,17 @@ class _Option(NamedTuple):
 
 
 def _pass(
-    family: Family, sigma: Array, rows: Rows, lanes: Lanes, words: Array, plan: Array
+    family: Family, sigma: Array, rows: Rows, given: Lanes, words: Array, plan: Array
 ) -> tuple[Lanes, Weighed]:
     n, first, end, mode, candidates = plan
-    (capacity, _, width), coins = lanes.stats.shape, Stream(words, np.float64)
+    (capacity, _, width), coins = given.stats.shape, Stream(words, np.float64)
     summarize, zero = jax.jit(family.summarize, inline=True), jnp.int32(0)
 
     def visit(i: Array, carry: Any) -> Any:
         lanes, summaries, found, top = carry
         own, stream = jax.tree.map(lambda a: row(a, i), rows), coins.fold(i)
-        cells = jax.tree.map(lambda a: row(a, i), (lanes.values, lanes.log_proposal))
-        present = _Option(row(lanes.labels, i), *cells)
+        # Read from the input, since reading a buffer that is then updated would copy it.
+        present = jax.tree.map(lambda a: row(a, i), _Option(given.labels, *given[-2:]))
         old, tries = present.slot, jnp.int32(1)
         if own.proposals is not None:
             tries = jnp.where(own.proposals.used[0], candidates, 1)
@@ -172,10 +172,10 @@ def _pass(
         return lanes, summaries, found, jnp.clip(new.max() + 2, top, capacity)
 
     index = jnp.arange(capacity, dtype=jnp.int32)[:, None]
-    top = jnp.minimum(jnp.where(lanes.stats[:, 0] > 0.5, index, 0).max() + 2, capacity)
-    blank = jnp.zeros(lanes.labels.shape)
+    top = jnp.minimum(jnp.where(given.stats[:, 0] > 0.5, index, 0).max() + 2, capacity)
+    blank = jnp.zeros(given.labels.shape)
     found = Weighed(blank, blank, jnp.zeros(width, bool))
-    start = lanes, slots.map_all_slots(summarize, top, lanes.stats), found, top
+    start = given, slots.map_all_slots(summarize, top, given.stats), found, top
     lanes, _, found, _ = lax.fori_loop(first, end, visit, start)
     return lanes, found
 

@@ -30,6 +30,8 @@ _FEW_ROWS, _PARTICLES_OF_FEW = 16, 16_384
 _EVEN = 0.7  #: the particles' effective share, at which they are due to be renewed
 _EVEN_ENOUGH = 0.5  #: to save pinning some rows again
 _MOST_EFFORT = 8  #: times the sweeps and the candidates, where the budget has room
+_CORE, _SHORTLIST = 8, 64  #: rows of each cluster: pinned first, and among which they are chosen
+_NEAR = 1 / 8  #: of a chain that is stuck: the stretch about the reference that gives particles
 _CONTENDERS = 32  #: draws, of which the most probable is the reference
 _FAR_APART = 2.0  #: the deviation of the teams' logs, beyond which their mean is unreliable
 
@@ -61,18 +63,19 @@ def evidence(scorer: Scorer, effort: float = 1.0) -> Evidence:
     particles = min(visits / (_SWEEPS * scorer.n), effort * most)
     count = int(np.clip(min(particles / LANES, scorer.num_chains), 4, 8))
     batches = max(int(particles / count / LANES), 1)
-    visits /= count * batches * LANES
+    visits, is_stuck = visits / (count * batches * LANES), _is_stuck(scorer)
 
     def replicate(index: int) -> float:
         rng = scorer.generator(index)
         chain, draw = _team(scorer, index, count, batches * LANES + 1, rng)
+        draw = _near_reference(scorer.draws, chain, draw) if is_stuck else draw
         log_ordinate = _log_ordinate(scorer, chain, draw, visits, rng)
         return scorer.log_joint(chain[0], draw[0]) - log_ordinate
 
     logs = np.array(scorer.with_room(lambda: parallel_map(replicate, range(count))))
     # Where the chains mix, it is the denominator that is unbiased.
     sign, error = -1, _error_of_mean(logs)
-    if _is_stuck(scorer):  # the teams may all have taken their reference from one of the modes
+    if is_stuck:  # the teams may all have taken their reference from one of the modes
         sign, error = 1, np.hypot(error, np.log1p(scorer.num_chains / count) / 2)
     value = sign * (logsumexp(sign * logs) - np.log(count))
     return Evidence(Estimate(float(value), float(error)), logs)
@@ -111,11 +114,46 @@ def _team(
     return chain, draw
 
 
+def _near_reference(draws: np.ndarray, chain: np.ndarray, draw: np.ndarray) -> np.ndarray:
+    """With the particles of the reference's chain close to it in time, and so in its mode.
+
+    Particles that had to be forced into that mode would make it seem far less probable than it is.
+    """
+    own, near = np.flatnonzero(chain == chain[0]), draw.copy()
+    nearest = draws[np.argsort(np.abs(draws - draw[0]), kind="stable")]
+    near[own[1:]] = nearest[(np.linspace(0, _NEAR, len(own) - 1) * len(draws)).astype(int)]
+    return near
+
+
+def _cores_first(
+    scorer: Scorer, chain: int, draw: int, rng: np.random.Generator
+) -> tuple[np.ndarray, int]:
+    """An order of the rows, and how many of them are the surest of the reference's clusters.
+
+    A cluster's first pinned row decides which of a particle's clusters stands for it. After a
+    doubtful row that may be the wrong one, which no sweep can mend.
+    """
+    labels, order = scorer.fit.samples["labels"][chain, draw], rng.permutation(scorer.n)
+
+    def leading(lists: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([*lists, order[~np.isin(order, np.concatenate(lists))]])
+
+    largest = np.argsort(-np.bincount(labels), kind="stable")
+    lists = [order[labels[order] == k][:_SHORTLIST] for k in largest]
+    trial, span = leading(lists), range(sum(map(len, lists)))
+    rows, alike = scorer.rows(trial, chain, draw), np.tile([[chain], [draw]], LANES)
+    found = scorer.visit(PIN, rows, scorer.lanes(trial, *alike), span, random_words(rng))[1]
+    doubts = np.zeros(scorer.n)
+    doubts[trial[span]] = np.where(rows.is_first[span], np.inf, -np.median(found.log_chance, 1))
+    cores = [own[np.argsort(doubts[own], kind="stable")[:_CORE]] for own in lists]
+    return leading(cores), sum(map(len, cores))
+
+
 def _log_ordinate(
     scorer: Scorer, chain: np.ndarray, draw: np.ndarray, visits: float, rng: np.random.Generator
 ) -> float:
     """log p(the first of these draws | data). A particle redraws about `visits` rows at most."""
-    n, order = scorer.n, rng.permutation(scorer.n)
+    n, (order, cores) = scorer.n, _cores_first(scorer, chain[0], draw[0], rng)
     rows, parts = scorer.rows(order, chain[0], draw[0]), np.arange(1, len(chain)).reshape(-1, LANES)
     particles = [scorer.lanes(order, chain[own], draw[own]) for own in parts]
     total, done, step, left = 0.0, 0, 1, visits
@@ -131,15 +169,17 @@ def _log_ordinate(
 
     particles = redrawn(particles, effort - 1)  # there may be more of them than draws
     while True:
-        # Steps of `least` rows would just spend what is left.
-        least = 1 if left > 0.75 * visits else int((n - done) ** 2 / (2 * max(left, 1))) + 1
+        # Once sweeps are scarce, the cores get none, and steps of `least` rows spend the rest.
+        is_scarce = left < 0.75 * visits
+        least = int((n - done) ** 2 / (2 * max(left, 1))) + 1 if is_scarce and done >= cores else 1
         span = range(done, min(done + max(2 * step, least), n))
         particles, logs = _pinned(scorer, rows, particles, span, least, effort, rng)
         total += logsumexp(logs[-1]) - np.log(logs.shape[1])
         if (done := done + len(logs)) == n:
             return float(total)
-        step, left = max(len(logs), step // 2), left - (n - done)
-        particles = redrawn(_resampled(particles, softmax(logs[-1]), rng), 1)
+        sweeps = int(done >= cores or not is_scarce)
+        step, left = max(len(logs), step // 2), left - sweeps * (n - done)
+        particles = redrawn(_resampled(particles, softmax(logs[-1]), rng), sweeps)
 
 
 def _pinned(
