@@ -218,8 +218,10 @@ class MixtureFit(Fit):
             for name, values in self.samples.items()
         }
         tree = dataclasses.replace(self, samples=kept, stride=1).to_datatree()
+        # A partition that recurs gives ties, and ArviZ 1 refuses a tail that is all one value.
+        logs = logs + 1e-9 * np.random.default_rng(0).random((*logs.shape[:2], 1))
         tree["log_likelihood"] = xarray.Dataset(
-            {"data": (("chain", "draw", "row"), logs.copy())}, tree["posterior"].coords
+            {"data": (("chain", "draw", "row"), logs)}, tree["posterior"].coords
         )
         return tree
 
