@@ -18,8 +18,9 @@ from dpjax.core.random import Stream
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run
 from dpjax.growth.api import growth_problem
-from dpjax.growth.cohort import lay_out, read_cohort
+from dpjax.growth.cohort import read_cohort
 from dpjax.growth.forecast import Candidates, Choices, History, Shared
+from dpjax.growth.layout import lay_out
 from dpjax.growth.matching import matched_groups
 from dpjax.growth.outliers import Outliers
 from dpjax.growth.prior import HELD
@@ -170,7 +171,7 @@ def test_geweke(knots, wide, process, parts, dtype):
     )
     covariate = rng.normal(1, 1, 11)
     with jax.enable_x64(True), device.wide(wide), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dpjax.growth.cohort._WIDTHS", [4])  # so that one subject takes two columns
+        patch.setattr("dpjax.growth.layout._WIDTHS", [4])  # so that one subject takes two columns
         problem = growth_problem(
             subject,
             time,

@@ -1,18 +1,16 @@
-"""A long table of visits, checked, and laid out so that work is linear in their number."""
+"""A long table of visits, checked."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from dpjax.core import checks
-from dpjax.core.device import round_up
 from dpjax.growth.covariates import MOST_COVARIATES, Coding
 from dpjax.growth.visits import Visits
 
 MOST_VISITS = 20_000_000
-_WIDTHS = range(4, 36, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,37 +118,3 @@ def read_cohort(visits: Visits) -> Cohort:
         int((~measured).sum()),
         len(np.unique(everyone)) - len(subjects),
     )
-
-
-class Layout(NamedTuple):
-    """Visits in a (width, columns) grid. Column i is subject i; long series go on in later ones."""
-
-    place: tuple[np.ndarray, np.ndarray]  #: each visit's row and column
-    shape: tuple[int, int]
-    owners: np.ndarray  #: the subject of each later column
-
-    def grid(self, values: np.ndarray) -> np.ndarray:
-        """Per-visit `values` (visits, ...) as (..., width, columns), padded with zeros."""
-        out = np.zeros((*values.shape[1:], *self.shape))
-        out[..., *self.place] = values.T
-        return out
-
-
-def lay_out(cohort: Cohort) -> Layout:
-    """The grid of least cost. Sizes are rounded, so that similar cohorts share a compilation."""
-    counts, n = cohort.counts, len(cohort.counts)
-
-    def cost(width: int) -> float:  # a later column costs about as much again as 40 visits
-        return n * width + ((counts - 1) // width).sum() * (width + 40)
-
-    width = min(_WIDTHS, key=cost)
-    later = (counts - 1) // width
-    turn, row = np.divmod(
-        np.arange(len(cohort.index)) - (np.cumsum(counts) - counts)[cohort.index], width
-    )
-    column = np.where(turn, n + (np.cumsum(later) - later)[cohort.index] + turn - 1, cohort.index)
-    owners = np.repeat(np.arange(n, dtype=np.int32), later)
-    if len(owners):
-        step = round_up(len(owners) / 8, 8)
-        owners = np.pad(owners, (0, -len(owners) % step))
-    return Layout((row, column), (width, n + len(owners)), owners)

@@ -14,16 +14,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.device import each_lane, round_up
+from dpjax.core.device import each_lane, is_wide, round_up
 from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
+from dpjax.growth.components import draw_components
 from dpjax.growth.population import update_population
 from dpjax.growth.reclassify import update_subjects
 from dpjax.growth.state import GrowthModel, GrowthModels, GrowthState, knot_times
 from dpjax.samplers.kernel import Info, Kernel, MoveInfo
 from dpjax.samplers.labels import block_size, cluster_statistics, renumbered
 from dpjax.samplers.moves.parameters import update_process
-from dpjax.samplers.moves.reassign import draw_components
 from dpjax.samplers.moves.split_merge import Blocks, split_merge
 from dpjax.samplers.state import Model, State, partition_draw
 
@@ -56,7 +56,7 @@ class GrowthKernel(Kernel):
             stats=cluster_statistics(mixture, partition.labels, self.capacity)
         )
         partition, update = update_process(stream, mixture, partition)
-        classes = _only_lane(draw_components(stream, mixture, partition))
+        classes = draw_components(stream, mixture, partition, model.time.dtype)
         state, moves["subjects"] = update_subjects(stream, model, state, classes, self.random_knots)
         state, moves["population"] = update_population(stream, model, state)
         labels, count, _ = renumbered(state.labels[:, None], self.capacity)
@@ -80,7 +80,7 @@ class GrowthKernel(Kernel):
         self, words: Array, model: GrowthModel, state: GrowthState
     ) -> tuple[GrowthState, MoveInfo]:
         n, stream = len(state.labels), Stream(words[:, None])
-        blocks = Blocks(min(round_up(n / 16, 32), block_size(n, 64)))
+        blocks = Blocks(min(round_up(n / 16, 32), block_size(n, 64)), in_turn=not is_wide())
         partition, info = split_merge(stream, *_as_mixture(model, state), blocks, self.capacity)
         return _with_partition(state, partition), _only_lane(info)
 

@@ -10,7 +10,7 @@ from dpjax.core.fusion import stored
 from dpjax.core.linalg import Factor, add_up, lead, packed_outer, sum_last, sum_rows
 from dpjax.core.metropolis import Proposal, metropolis
 from dpjax.core.random import Stream
-from dpjax.growth import subjects
+from dpjax.growth.layout import by_column, by_subject
 from dpjax.growth.state import GrowthModel, GrowthState, fixed_part, knot_times
 from dpjax.samplers.kernel import MoveInfo
 
@@ -35,9 +35,9 @@ def update_population(
 
     The acceptance is that of τ.
     """
-    n, owners, knots = len(state.labels), model.owners, knot_times(model, state.knots)
-    knots = subjects.by_column(knots, owners) if knots.shape[1] == n else knots
-    slopes = subjects.by_column(state.slopes, owners)
+    n, later = len(state.labels), model.later
+    knots = by_column(knot_times(model, state.knots), later)
+    slopes = by_column(state.slopes, later)
     level = slopes[-1] * model.present if state.by_level else 0.0
     residual = stored(model.value - curve(model.time, level, slopes[: len(knots) + 1], knots))
     sums, size = _regression(model, state, residual), len(state.effects)
@@ -56,7 +56,7 @@ def update_population(
         deviations += add_up(terms[size:])
     intercepts = stored(effects[0] + deviations)
 
-    residual -= fixed_part(model, effects) + subjects.by_column(intercepts, owners) * model.present
+    residual -= fixed_part(model, effects) + by_column(intercepts, later) * model.present
     squares = sum_last(add_up(list(_kept(state, residual) ** 2)))
     noise = _draw_noise(stream, model, state.noise_variance, squares, sum_last(sums.counts))
     if model.outliers is not None:
@@ -77,7 +77,7 @@ def _regression(model: GrowthModel, state: GrowthState, residual: Array) -> _Reg
     """The sums over the visits that are kept."""
 
     def totals(grids: Array) -> Array:
-        return subjects.by_subject(add_up(list(grids.swapaxes(0, 1))), model.owners)
+        return by_subject(add_up(list(grids.swapaxes(0, 1))), model.later)
 
     counts, design, residual = model.counts, model.design_means, _kept(state, residual)
     if state.kept is not None:

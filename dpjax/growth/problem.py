@@ -11,9 +11,10 @@ from dpjax.core.linalg import pack
 from dpjax.engine.batch import Draws
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Generators, Problem, Starts, signature
-from dpjax.growth.cohort import Cohort, lay_out
+from dpjax.growth.cohort import Cohort
 from dpjax.growth.fit import GrowthFit
 from dpjax.growth.kernel import GrowthKernel
+from dpjax.growth.layout import lay_out
 from dpjax.growth.prior import HELD, GrowthPrior, complete_prior
 from dpjax.growth.rough import RoughFit
 from dpjax.growth.state import GrowthModel, GrowthState
@@ -99,7 +100,7 @@ class GrowthProblem(Problem):
             "time": layout.grid(units.time(cohort.time)),
             "value": layout.grid(units.value(cohort.value)),
             "present": layout.grid(np.ones(len(cohort.time))),
-            "owners": layout.owners,
+            "later": layout.later,
             "counts": cohort.counts.astype(float),
             "covariates": layout.grid(within) if within.size else None,
             "design_means": np.vstack([np.ones(self.n), means.T]),

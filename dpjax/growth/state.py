@@ -11,7 +11,7 @@ from dpjax.core.axes import Learned
 from dpjax.core.curves import placed
 from dpjax.core.linalg import add_up, lead
 from dpjax.families.gaussian import Gaussian
-from dpjax.growth import subjects
+from dpjax.growth.layout import Later, by_column
 from dpjax.growth.outliers import Outliers
 from dpjax.process.prior import PartitionPrior
 
@@ -24,7 +24,7 @@ class GrowthModel(NamedTuple):
     time: Any
     value: Any
     present: Any
-    owners: Any
+    later: Later | None
     counts: Any  #: (n,)
     covariates: Any  #: (q, width, columns), less their subject's mean; None if q = 0
     design_means: Any  #: (1 + q, n): 1, and each subject's mean covariates
@@ -85,4 +85,4 @@ def fixed_part(model: GrowthModel, effects: Array) -> Any:
         return 0.0
     within = add_up(lead(effects[1:], model.covariates) * model.covariates)
     between = add_up(lead(effects[1:], model.design_means) * model.design_means[1:])
-    return within + subjects.by_column(between, model.owners) * model.present
+    return within + by_column(between, model.later) * model.present

@@ -1,46 +1,29 @@
 """One subject's Gaussian algebra, for many subjects along the last axis.
 
-Given its knots and class, a subject's θ = (intercept, slopes) is Gaussian. Both −2 log p(y | θ) and
-−2 log p(θ) are quadratic forms in (θ, 1), kept as packed matrices. Eliminating θ from their sum
-integrates it out, with its full covariance.
+Given its knots and class, a subject's slopes β are Gaussian. With the intercept integrated out,
+both −2 log p(y | β) and −2 log p(β) are quadratic forms in (β, 1), kept as packed matrices.
+Eliminating β from their sum integrates it out too, with its full covariance.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from dpjax.core.curves import segments
-from dpjax.core.device import is_wide, put, row, window
-from dpjax.core.fusion import stored
-from dpjax.core.linalg import Factor, add_up, lead, log_product, packed_index, packed_size
+from dpjax.core.curves import gaps, segments
+from dpjax.core.fusion import concatenated, stored
+from dpjax.core.linalg import Factor, add_up, log_product, packed_index
+from dpjax.growth.layout import Later, by_column, by_subject
+from dpjax.growth.state import GrowthState
 
 _LARGEST_UNROLLED = 8
 
-
-def by_subject(columns: Array, owners: Array) -> Array:
-    """Add each later column of a visit grid's sums, (m, columns), to its subject's."""
-    n = columns.shape[-1] - len(owners)
-    if not len(owners):
-        return columns
-    if is_wide():
-        return columns[:, :n].at[:, owners].add(columns[:, n:])
-
-    def add(j: Array, total: Array) -> Array:
-        i = row(owners, j)
-        return put(total, i, window(total, i, 1, 1) + window(columns, n + j, 1, 1), 1)
-
-    return lax.fori_loop(0, len(owners), add, columns[:, :n])
-
-
-def by_column(values: Array, owners: Array) -> Array:
-    """Subjects' values (..., n), for every column of the visit grid."""
-    return jnp.concatenate([values, values[..., owners]], -1) if len(owners) else values
+Sums = tuple[Array, Array, Array]
 
 
 def regressors(time: Any, one: Any, knots: Any, coupling: Any, by_level: bool) -> list[Any]:
-    """What multiplies θ: 1, the time in each segment, and 1 again for a level.
+    """What multiplies θ = (intercept, β): 1, the time in each segment, and 1 again for a level.
 
     With a `coupling` γ, a slope also raises the whole curve, and θ begins with the rest of the
     intercept. That is independent of the slopes.
@@ -51,49 +34,69 @@ def regressors(time: Any, one: Any, knots: Any, coupling: Any, by_level: bool) -
     return [one, *spent, *[one] * by_level]
 
 
-def data_form(
-    time: Array, value: Array, present: Array, knots: Any, coupling: Any, by_level: bool
-) -> Array:
-    """Σ z zᵀ over each column of a visit grid, with z = (regressors, −value)."""
-    left, right = np.tril_indices(len(knots) + 3 + by_level)
+class Series(NamedTuple):
+    """The visits that count: what of a subject's likelihood does not depend on its knots."""
 
-    def add(trip: Array, total: Array) -> Array:
-        times, values, ones = (window(grid, 4 * trip, 4) for grid in (time, value, present))
-        x = regressors(times, ones, knots, coupling, by_level)
-        z = stored(jnp.stack(jnp.broadcast_arrays(*x, -values)))
-        return total + add_up(z[:, i][left] * z[:, i][right] for i in range(4))
+    time: Array  #: a grid, which is zero at other visits
+    value: Array  #: likewise, less the subject's mean
+    counts: Array
+    means: Array
+    later: Later | None
 
-    zero = jnp.zeros((len(left), value.shape[-1]), value.dtype)
-    return lax.fori_loop(0, len(time) // 4, add, zero, unroll=is_wide())
+    @classmethod
+    def of(cls, time: Array, value: Array, kept: Array, later: Later | None) -> Self:
+        """From grids. The values are measured from the intercepts' mean."""
+        counts, totals = (by_subject(add_up(list(grid)), later) for grid in (kept, value * kept))
+        means = stored(totals / jnp.maximum(counts := stored(counts), 1))
+        centred = stored((value - by_column(means, later)) * kept)
+        return cls(stored(time * kept), centred, counts, means, later)
+
+    def sums(self, knots: Array) -> Sums:
+        """Σ x, Σ x² and Σ x y for the times x that are spent in each segment."""
+        zero = jnp.zeros((1, knots.shape[1]), knots.dtype)
+        starts, ends = concatenated([zero, knots]), concatenated([knots, zero + jnp.inf])
+        start, length = (by_column(stored(part), self.later) for part in (starts, ends - starts))
+
+        def total(term: Any) -> Array:
+            spent = (_between(time - start, length) for time in self.time)
+            return stored(by_subject(stored(add_up(map(term, spent, self.value))), self.later))
+
+        return total(lambda x, y: x), total(lambda x, y: x * x), total(jnp.multiply)
+
+    def form(self, knots: Array, sums: Sums, state: GrowthState) -> list[Any]:
+        """The form of the values, up to a constant: of their scatter, and of their mean.
+
+        A visit in a segment has spent the whole of each earlier one, so `sums` give all products.
+        """
+        (x, xx, xy), lengths, noise = sums, gaps(knots), 1 / state.noise_variance
+        share = stored(1 / jnp.maximum(self.counts, 1))
+        weight = stored(self.counts / (self.counts * state.intercept_variance + 1 / noise))
+        means = [own * share for own in x]
+        raised = means if state.coupling is None else list(map(jnp.add, means, state.coupling))
+        z, form = [*raised, *[1] * state.by_level, -self.means], []
+        for i, j in zip(*np.tril_indices(len(z)), strict=True):
+            form.append(weight * z[i] * z[j])
+            if i < len(x):
+                form[-1] += noise * ((xx[i] if i == j else lengths[j] * x[i]) - x[i] * means[j])
+            elif i == len(z) - 1 and j < len(x):
+                form[-1] -= noise * xy[j]
+        return form
 
 
-def prior_form(natural: Array, variance: Any) -> Array:
-    """The form of a class, from its η over (1, slopes) and the intercept's variance.
-
-    The intercept is measured from its mean. Otherwise mean² / variance would swamp the data's
-    terms in float32 when intercepts hardly vary.
-    """
-    size = packed_size(len(natural)) + 1
-    left, right = np.tril_indices(size)
-    # Slopes keep their places. The constant moves from first to last, and the intercept is first.
-    source = np.array(
-        [
-            packed_index(i % (size - 1), j % (size - 1))
-            for i, j in zip(left.tolist(), right.tolist(), strict=True)
-        ]
-    )
-    weight = np.where(right == 0, 0, np.where(left == right, -2, -1))
-    return lead(weight, natural) * natural[source] + lead(left == 0, natural) / variance
+def _between(value: Array, most: Array) -> Array:
+    """`value` clipped to [0, most], in two instructions; `clip` also propagates NaN."""
+    value = jnp.where(value < most, value, most)
+    return jnp.where(value > 0, value, 0)
 
 
-def log_evidence(form: Any) -> Array:
-    """log ∫ exp(−form / 2) dθ, up to a constant."""
-    pivots = Factor(form, _LARGEST_UNROLLED).pivots
+def log_evidence(data: Any, prior: Any) -> Array:
+    """log ∫ exp(−(data + prior) / 2) dβ for two forms, up to a constant."""
+    pivots = Factor([data[j] + prior[j] for j in range(len(data))], _LARGEST_UNROLLED).pivots
     return -(log_product(pivots[:-1]) + pivots[-1]) / 2
 
 
 def draw_coefficients(form: Array, noise: Array) -> Array:
-    """θ with density ∝ exp(−form / 2), from standard normal `noise` of θ's shape."""
+    """β with density ∝ exp(−form / 2), from standard normal `noise` of β's shape."""
     split = packed_index(len(noise), 0)
     factor = Factor(form[:split], _LARGEST_UNROLLED - 1)
     return factor.solve(-form[split:-1], noise)
