@@ -1,6 +1,6 @@
 """The weights and parameters of the classes, as the quadratic forms that subjects are scored by."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +10,9 @@ from dpjax.core.device import is_wide, put, window
 from dpjax.core.fusion import stored
 from dpjax.core.linalg import lead, packed_index, packed_size
 from dpjax.core.random import Stream
+from dpjax.growth.state import GrowthModel, GrowthState, as_mixture
 from dpjax.process.prior import OFF
-from dpjax.samplers.state import Model, State
+from dpjax.samplers.labels import cluster_statistics
 
 _SLOTS_AT_ONCE = 16  #: on a CPU, which draws only those in use
 
@@ -25,12 +26,14 @@ class Components(NamedTuple):
     overflow: Array
 
 
-def draw_components(stream: Stream, mixture: Model, partition: State, dtype: Any) -> Components:
-    """Given one lane of a partition, with the statistics of its slopes."""
-    assert partition.stats is not None
-    family, stats, count = mixture.family, partition.stats.swapaxes(0, 1), partition.num_clusters
-    atoms = mixture.process.atoms(stream, partition.learned, stats[0], count)
-    stream, top = stream.split(stats.dtype), jnp.maximum(atoms.top, count[0])
+def draw_components(
+    stream: Stream, model: GrowthModel, state: GrowthState, capacity: int
+) -> Components:
+    """Given the subjects' classes and slopes."""
+    (mixture, partition), family, dtype = as_mixture(model, state), model.family, model.time.dtype
+    stats = cluster_statistics(mixture, partition.labels, capacity).swapaxes(0, 1)
+    atoms = model.process.atoms(stream, partition.learned, stats[0], partition.num_clusters)
+    stream, top = stream.split(stats.dtype), jnp.maximum(atoms.top, state.num_clusters)
 
     def drawn(stream: Stream, stats: Array) -> Array:
         return _form(family.natural(family.draw(stream, stats))[..., 0]).astype(dtype)
@@ -48,6 +51,12 @@ def draw_components(stream: Stream, mixture: Model, partition: State, dtype: Any
     finite = (jnp.abs(forms) < -OFF).all(0)
     log_weights = jnp.where(finite, atoms.log_weights[:, 0], OFF).astype(dtype)
     return Components(stored(jnp.where(finite, forms, 0)), log_weights, top, atoms.overflow[0])
+
+
+def by_label(table: Array, labels: Array) -> Array:
+    """`table[:, labels]`. A CPU gathers whole rows faster."""
+    rows = stored(table.T).at[labels].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return stored(stored(rows).T)
 
 
 def _form(natural: Array) -> Array:

@@ -1,9 +1,10 @@
 """An exact sampler for the growth model, parallel over subjects.
 
-A sweep draws the classes' weights and parameters; then each subject's knots and class, with its
-intercept and slopes integrated out, and those afresh; then a shift of each class; then μ, the fixed
-effects, γ and τ, with the intercepts integrated out, and those afresh; then σ and the outliers.
-Classes are split and merged given the slopes.
+A sweep has a few rounds, since the classes are what mixes slowly. A round draws the classes'
+weights and parameters; then each subject's knots and class, with its intercept and slopes
+integrated out, and the slopes afresh; then a shift of each class. After the rounds come μ, the
+fixed effects, γ and τ, with the intercepts integrated out, and those afresh; then σ and the
+outliers. Classes are split and merged given the slopes.
 """
 
 import dataclasses
@@ -17,15 +18,14 @@ from jax import Array
 from dpjax.core.device import each_lane, is_wide, round_up
 from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
-from dpjax.growth.components import draw_components
 from dpjax.growth.population import update_population
-from dpjax.growth.reclassify import update_subjects
-from dpjax.growth.state import GrowthModel, GrowthModels, GrowthState, knot_times
+from dpjax.growth.reclassify import reclassify
+from dpjax.growth.state import GrowthModel, GrowthModels, GrowthState, as_mixture, knot_times
 from dpjax.samplers.kernel import Info, Kernel, MoveInfo
-from dpjax.samplers.labels import block_size, cluster_statistics, renumbered
+from dpjax.samplers.labels import block_size
 from dpjax.samplers.moves.parameters import update_process
 from dpjax.samplers.moves.split_merge import Blocks, split_merge
-from dpjax.samplers.state import Model, State, partition_draw
+from dpjax.samplers.state import State, partition_draw
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class GrowthKernel(Kernel):
     """See the module's description."""
 
     random_knots: bool = True
-    period: ClassVar[int] = 32
+    period: ClassVar[int] = 16
     per_row: ClassVar[tuple[str, ...]] = ("labels", "intercepts", "slopes", "knots")
 
     def step(
@@ -50,17 +50,12 @@ class GrowthKernel(Kernel):
         self, words: Array, model: GrowthModel, state: GrowthState
     ) -> tuple[GrowthState, Info]:
         stream, moves = Stream(words[:, None], model.time.dtype), {}
-        mixture, partition = _as_mixture(model, state)
+        mixture, partition = as_mixture(model, state)
         draw = self._record(model, partition, state)
-        partition = partition._replace(
-            stats=cluster_statistics(mixture, partition.labels, self.capacity)
-        )
         partition, update = update_process(stream, mixture, partition)
-        classes = draw_components(stream, mixture, partition, model.time.dtype)
-        state, moves["subjects"] = update_subjects(stream, model, state, classes, self.random_knots)
+        state = _with_partition(state, partition)
+        state, moves["subjects"] = reclassify(stream, model, state, self.capacity, self.random_knots)
         state, moves["population"] = update_population(stream, model, state)
-        labels, count, _ = renumbered(state.labels[:, None], self.capacity)
-        state = _with_partition(state, State(labels, count, partition.learned))
         return state, Info(draw, moves | {"process": _only_lane(update)})
 
     def _record(self, model: GrowthModel, partition: State, state: GrowthState) -> dict[str, Array]:
@@ -81,7 +76,7 @@ class GrowthKernel(Kernel):
     ) -> tuple[GrowthState, MoveInfo]:
         n, stream = len(state.labels), Stream(words[:, None])
         blocks = Blocks(min(round_up(n / 16, 32), block_size(n, 64)), in_turn=not is_wide())
-        partition, info = split_merge(stream, *_as_mixture(model, state), blocks, self.capacity)
+        partition, info = split_merge(stream, *as_mixture(model, state), blocks, self.capacity)
         return _with_partition(state, partition), _only_lane(info)
 
 
@@ -98,13 +93,6 @@ def _each_lane(
     return each_lane(
         lambda w, own, s: function(w, own._replace(process=process), s), words, model.own, state
     )
-
-
-def _as_mixture(model: GrowthModel, state: GrowthState) -> tuple[Model, State]:
-    """Given the slopes, the classes are a Gaussian mixture of them, in one lane."""
-    partition = State(state.labels, state.num_clusters, state.learned)
-    mixture = Model(state.slopes[..., None], model.family, model.process)
-    return mixture, jax.tree.map(lambda array: array[..., None], partition)
 
 
 def _with_partition(state: GrowthState, partition: State) -> GrowthState:

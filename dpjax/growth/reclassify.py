@@ -1,39 +1,72 @@
-"""The update of each subject: its knots and class with its curve integrated out, then the curve."""
+"""The rounds of a sweep: the classes, and then each subject's knots, class and slopes.
 
-import jax
+Knots and class are drawn together, with the curve integrated out. A subject can often be explained
+by one class with early knots or by another with late ones, and by nothing in between. Changing one
+at a time, it would keep to either for thousands of sweeps, and hold the classes where they are.
+"""
+
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from dpjax.core.curves import gaps
 from dpjax.core.fusion import stacked, stored
 from dpjax.core.linalg import add_up, lead, log_product
-from dpjax.core.metropolis import accepts
 from dpjax.core.random import Stream
-from dpjax.growth.components import Components
+from dpjax.growth.components import Components, by_label, draw_components
 from dpjax.growth.shift import shift_classes
 from dpjax.growth.state import GrowthModel, GrowthState, fixed_part, knot_times
-from dpjax.growth.subjects import Series, Sums, draw_coefficients, log_evidence
+from dpjax.growth.subjects import Series, draw_coefficients, log_evidence
 from dpjax.process.prior import OFF
 from dpjax.samplers import slots
 from dpjax.samplers.kernel import MoveInfo
+from dpjax.samplers.labels import renumbered
+
+_ROUNDS = 3
 
 
-def update_subjects(
-    stream: Stream, model: GrowthModel, state: GrowthState, classes: Components, random_knots: bool
+class _Progress(NamedTuple):
+    """What one round hands to the next."""
+
+    state: GrowthState
+    data: Array  #: the subjects' forms at their knots
+    room: Array  #: (slots, choices of knots, n), to write logits over
+    info: MoveInfo
+
+
+def reclassify(
+    stream: Stream, model: GrowthModel, state: GrowthState, capacity: int, random_knots: bool
 ) -> tuple[GrowthState, MoveInfo]:
-    """Given `classes`. The acceptance is that of the knots."""
-    n, series, forms = len(state.labels), _series(model, state), classes.forms
-    knots, sums, acceptance = state.knots, series.sums(knot_times(model, state.knots)), jnp.ones(())
-    if random_knots:
-        knots, sums, acceptance = _update_knots(stream, model, state, series, sums, forms)
-    data = stored(stacked(series.form(knot_times(model, knots), sums, state)))
-    labels = _draw_labels(stream, state.labels, data, classes)
-    noise = stored(stream.normal((len(state.slopes), n, 1))[..., 0])
-    slopes = stored(draw_coefficients(stored(data + forms[:, labels]), noise))
-    slopes = shift_classes(stream, model.family, labels, slopes, data, forms)
-    state = state._replace(labels=labels, slopes=slopes, knots=knots)
-    return state, MoveInfo(acceptance, classes.overflow)
+    """All rounds, which leave the intercepts stale. The acceptance is that of the knots."""
+    n, series, rounds = len(state.labels), _series(model, state), stream.split()
+
+    def data_form(knots: Array) -> Array:
+        return series.form(knot_times(model, knots), state)
+
+    def one_round(trip: Array, progress: _Progress) -> _Progress:
+        (state, data, room, info), stream = progress, rounds.fold(trip)
+        classes, knots = draw_components(stream, model, state, capacity), state.knots
+        choices = [(knots, data)]
+        if random_knots:
+            choices.append((other := _other_knots(stream, knots), data_form(other)))
+        labels, moved, room = _choose(stream, state.labels, choices, classes, room)
+        if random_knots:
+            knots, data = (stored(jnp.where(moved, b, a)) for a, b in zip(*choices, strict=True))
+        noise = stored(stream.normal((len(state.slopes), n, 1))[..., 0])
+        slopes = stored(draw_coefficients(data + by_label(classes.forms, labels), noise))
+        slopes = shift_classes(stream, model.family, labels, slopes, data, classes.forms)
+        labels, count, _ = renumbered(labels[:, None], capacity)
+        state = state._replace(labels=labels[:, 0], num_clusters=count[0], slopes=slopes)
+        share = moved.sum().astype(jnp.float32) / (n * _ROUNDS)
+        info = MoveInfo(info.acceptance + share, info.overflow | classes.overflow)
+        return _Progress(state._replace(knots=knots), data, room, info)
+
+    room = jnp.zeros((capacity, 1 + random_knots, n), model.time.dtype)
+    start = _Progress(state, data_form(state.knots), room, MoveInfo(np.float32(0), np.False_))
+    end = lax.fori_loop(0, _ROUNDS, one_round, start)
+    return end.state, end.info
 
 
 def _series(model: GrowthModel, state: GrowthState) -> Series:
@@ -46,38 +79,33 @@ def _series(model: GrowthModel, state: GrowthState) -> Series:
     return Series.of(model.time, value, kept, model.later)
 
 
-def _update_knots(
+def _other_knots(stream: Stream, knots: Array) -> Array:
+    """A symmetric step that wraps round each knot's interval, and is more often short than long."""
+    count, interval = len(knots), lead(np.arange(len(knots)), knots)
+    u = 2 * stream.uniform((*knots.shape, 1))[..., 0] - 1
+    place = knots * count - interval + u * jnp.abs(u) / 2
+    return stored((interval + place - jnp.floor(place)) / count)
+
+
+def _choose(
     stream: Stream,
-    model: GrowthModel,
-    state: GrowthState,
-    series: Series,
-    sums: Sums,
-    forms: Array,
-) -> tuple[Array, Sums, Array]:
-    """A Metropolis step that wraps round each knot's interval, each knot at a random step size."""
-    (count, n), own = state.knots.shape, stored(forms[:, state.labels])
+    labels: Array,
+    choices: list[tuple[Array, Array]],
+    classes: Components,
+    room: Array,
+) -> tuple[Array, Array, Array]:
+    """A Gibbs step among the heavy atoms and the `choices` of (knots, form), for their subjects.
 
-    def log_density(knots: Array, sums: Sums) -> Array:
-        data = series.form(knot_times(model, knots), sums, state)
-        return log_evidence(data, own) + log_product(gaps(knots))
-
-    u, interval = 2 * stream.uniform((count, n, 1))[..., 0] - 1, lead(np.arange(count), state.knots)
-    place = state.knots * count - interval + u * jnp.abs(u) / 2
-    knots = stored((interval + place - jnp.floor(place)) / count)
-    old, new = (state.knots, sums), (knots, series.sums(knot_times(model, knots)))
-    accepted = accepts(log_density(*new) - log_density(*old), stream.uniform((n, 1))[:, 0])
-    knots, sums = jax.tree.map(lambda a, b: stored(jnp.where(accepted, a, b)), new, old)
-    return knots, sums, accepted.sum() / n
-
-
-def _draw_labels(stream: Stream, labels: Array, data: Array, classes: Components) -> Array:
-    """A Gibbs step among the heavy classes and atoms, for the subjects of those."""
+    Returns the labels, whether the second choice was taken, and the spent `room`.
+    """
+    (forms, log_weights, top, _), (count, n) = classes, room.shape[1:]
+    data = stored(stacked([form for _, form in choices]).swapaxes(0, 1))
+    priors = stored(stacked([log_product(gaps(knots)) for knots, _ in choices])) if count > 1 else 0
 
     def log_chance(k: Array, form: Array, log_weight: Array) -> Array:
-        return log_evidence(data, form) + log_weight
+        return log_evidence(data, form) + log_weight + priors
 
-    forms, log_weights, top, _ = classes
-    logits = jnp.zeros((len(log_weights), len(labels)), data.dtype)
-    logits = slots.map_slots(log_chance, top, logits, forms.T, log_weights)
-    chosen = slots.choose_slot(logits, stream.uniform((len(labels), 1))[:, 0], top)[0]
-    return stored(jnp.where(log_weights[labels] > OFF / 2, chosen, labels))
+    logits = slots.map_slots(log_chance, top, room, forms.T, log_weights).reshape(-1, n)
+    chosen, spent = slots.choose_slot(logits, stream.uniform((n, 1))[:, 0], count * top)
+    chosen = stored(jnp.where(log_weights[labels] > OFF / 2, chosen, count * labels))
+    return stored(chosen // count), stored(chosen % count) > 0, spent.reshape(room.shape)

@@ -14,6 +14,7 @@ from dpjax.core.fusion import concatenated, stored
 from dpjax.core.linalg import Factor, add_up, packed_index
 from dpjax.core.random import Stream
 from dpjax.families.gaussian import Gaussian
+from dpjax.growth.components import by_label
 from dpjax.samplers.labels import add_by_label
 
 
@@ -29,7 +30,7 @@ def shift_classes(
     prior, centre = family.kappa.astype(forms.dtype) * forms, family.mean.astype(forms.dtype)
     pull = gradient(prior, centre[:, None]) - sums[split:]
     noise = stream.normal((size, capacity, 1))[..., 0]
-    return slopes + stored(Factor(sums[:split] + prior[:split]).solve(pull, noise))[:, labels]
+    return slopes + by_label(Factor(sums[:split] + prior[:split]).solve(pull, noise), labels)
 
 
 def gradient(form: Array, slopes: Array) -> Array:

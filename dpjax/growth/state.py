@@ -14,6 +14,7 @@ from dpjax.families.gaussian import Gaussian
 from dpjax.growth.layout import Later, by_column
 from dpjax.growth.outliers import Outliers
 from dpjax.process.prior import PartitionPrior
+from dpjax.samplers.state import Model, State
 
 _NOTHING: Any = None
 
@@ -72,6 +73,13 @@ class GrowthState(NamedTuple):
     def by_level(self) -> bool:
         """Whether the classes hold levels."""
         return len(self.slopes) > len(self.knots) + 1
+
+
+def as_mixture(model: GrowthModel, state: GrowthState) -> tuple[Model, State]:
+    """Given one chain's slopes, the classes are a Gaussian mixture of them, in one lane."""
+    partition = State(state.labels, state.num_clusters, state.learned)
+    mixture = Model(state.slopes[..., None], model.family, model.process)
+    return mixture, jax.tree.map(lambda array: array[..., None], partition)
 
 
 def knot_times(model: GrowthModel, knots: Array) -> Array:

@@ -12,14 +12,12 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.curves import gaps, segments
-from dpjax.core.fusion import concatenated, stored
+from dpjax.core.fusion import concatenated, stacked, stored
 from dpjax.core.linalg import Factor, add_up, log_product, packed_index
 from dpjax.growth.layout import Later, by_column, by_subject
 from dpjax.growth.state import GrowthState
 
 _LARGEST_UNROLLED = 8
-
-Sums = tuple[Array, Array, Array]
 
 
 def regressors(time: Any, one: Any, knots: Any, coupling: Any, by_level: bool) -> list[Any]:
@@ -51,7 +49,7 @@ class Series(NamedTuple):
         centred = stored((value - by_column(means, later)) * kept)
         return cls(stored(time * kept), centred, counts, means, later)
 
-    def sums(self, knots: Array) -> Sums:
+    def _sums(self, knots: Array) -> tuple[Array, Array, Array]:
         """Σ x, Σ x² and Σ x y for the times x that are spent in each segment."""
         zero = jnp.zeros((1, knots.shape[1]), knots.dtype)
         starts, ends = concatenated([zero, knots]), concatenated([knots, zero + jnp.inf])
@@ -63,12 +61,12 @@ class Series(NamedTuple):
 
         return total(lambda x, y: x), total(lambda x, y: x * x), total(jnp.multiply)
 
-    def form(self, knots: Array, sums: Sums, state: GrowthState) -> list[Any]:
+    def form(self, knots: Array, state: GrowthState) -> Array:
         """The form of the values, up to a constant: of their scatter, and of their mean.
 
-        A visit in a segment has spent the whole of each earlier one, so `sums` give all products.
+        A visit in a segment has spent the whole of each earlier one, so three sums give all products.
         """
-        (x, xx, xy), lengths, noise = sums, gaps(knots), 1 / state.noise_variance
+        (x, xx, xy), lengths, noise = self._sums(knots), gaps(knots), 1 / state.noise_variance
         share = stored(1 / jnp.maximum(self.counts, 1))
         weight = stored(self.counts / (self.counts * state.intercept_variance + 1 / noise))
         means = [own * share for own in x]
@@ -80,7 +78,7 @@ class Series(NamedTuple):
                 form[-1] += noise * ((xx[i] if i == j else lengths[j] * x[i]) - x[i] * means[j])
             elif i == len(z) - 1 and j < len(x):
                 form[-1] -= noise * xy[j]
-        return form
+        return stored(stacked(form))
 
 
 def _between(value: Array, most: Array) -> Array:
