@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from conftest import ROOT
+from jax.extend.core import jaxprs_in_params
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -15,12 +16,13 @@ import dpjax
 from dpjax.core import device
 from dpjax.core.linalg import unpack
 from dpjax.core.random import Stream
+from dpjax.engine import driver
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run
 from dpjax.growth.api import growth_problem
 from dpjax.growth.cohort import read_cohort
 from dpjax.growth.forecast import Candidates, Choices, History, Shared
-from dpjax.growth.layout import lay_out
+from dpjax.growth.layout import by_subject, lay_out
 from dpjax.growth.matching import matched_groups
 from dpjax.growth.outliers import Outliers
 from dpjax.growth.prior import HELD
@@ -373,6 +375,8 @@ def test_codes_for_missing_are_discounted_and_named(cohort, fit, key):
     spoilt = other.forecast(cohort.time[own], value[own], [0.5, 1])
     clean = other.forecast(cohort.time[own], np.where(value == -99, np.nan, value)[own], [0.5, 1])
     np.testing.assert_allclose(spoilt, clean, atol=0.06)
+    wide, usual = (other.forecast([], [], [0], level=level) for level in (0.999, 0.95))
+    assert wide.upper > usual.upper + 10  # a measurement to come may be one too
     assert dpjax.plots.trajectories(other, Figure().subplots()).get_ylim()[0] > -10
 
 
@@ -457,15 +461,36 @@ def test_compare_takes_values_by_id(cohort, fit):
     assert means["mean"].max() > 0.95
     with pytest.raises(ValueError, match="no subject '0'"):
         fit.compare(values[1:].to_dict())
+    with pytest.raises(ValueError, match="no subject '0'"):  # and not taken by position
+        fit.compare(values.set_axis(pd.Index(range(1, 121), name="id")))
+    by_float = fit.cohort.in_order({float(i): value for i, value in values.items()})
+    assert by_float == list(values)
+
+
+def uncertain_labels(rng, chances):
+    """True labels, and draws of them."""
+    draws = (rng.random((201, len(chances))) < chances).astype(np.int16)
+    return draws[0], draws[1:]
 
 
 def test_a_corrected_contrast_is_not_shrunk():
     rng = np.random.default_rng(0)
-    chances = rng.beta(0.5, 0.5, 2_000)
-    draws = (rng.random((201, 2_000)) < chances).astype(np.int16)
-    values = draws[0] + rng.normal(0, 0.5, 2_000)
-    plain, corrected = (compare(draws[1:], 2, values, 0.99, c).contrasts for c in (False, True))
+    truth, draws = uncertain_labels(rng, rng.beta(0.5, 0.5, 2_000))
+    values = truth + rng.normal(0, 0.5, 2_000)
+    plain, corrected = (compare(draws, 2, values, 0.99, c).contrasts for c in (False, True))
     assert plain["upper"][0] < 0.7 and 0.8 < corrected["lower"][0] < 1 < corrected["upper"][0] < 1.2
+
+
+def test_sure_survivors_are_not_a_difference_between_groups():
+    """Few of those who were followed long died, and only their groups are clear."""
+    rng, long = np.random.default_rng(0), np.arange(600) % 2
+    chances = np.where(long, np.where(rng.random(600) < 0.2, 0.98, 0.02), rng.beta(3, 3, 600))
+    truth, draws = uncertain_labels(rng, chances)
+    died = rng.random(600) < np.where(long, 0.05, 0.8)
+    means = compare(draws, 2, died, 0.99, follow_up=long).means
+    shares = np.bincount(truth, died) / np.bincount(truth)
+    assert ((means["lower"] < shares) & (shares < means["upper"])).all()
+    assert (means["lower"] >= 0).all() and (means["upper"] <= 1).all()
 
 
 def test_uninformative_subjects_do_not_hide_a_small_class():
@@ -580,11 +605,36 @@ def test_intercepts_that_hardly_vary(key):
 
 
 def test_one_long_series_does_not_widen_the_rest():
-    subject = np.repeat(np.arange(200), [500] + [4] * 199)
-    layout = lay_out(
-        read_cohort(Visits.of(subject, np.arange(len(subject)), np.ones(len(subject)), {}, None))
-    )
+    subject = np.repeat(np.arange(200), [500, 9, 4, 13] + [4] * 196)
+    values = np.arange(len(subject), dtype=float)
+    layout = lay_out(read_cohort(Visits.of(subject, values, values, {}, None)))
     assert np.prod(layout.shape) < 2.5 * len(subject)
+    totals = jax.jit(by_subject)(layout.grid(values).sum(0), layout.later)
+    np.testing.assert_array_equal(totals, np.bincount(subject, values))
+
+
+def test_a_sweep_for_a_gpu_is_reproducible_and_has_fixed_trips():
+    """A float scatter-add with repeated indices adds up in any order there."""
+    subject, rng = np.repeat(np.arange(40), [90] + [4] * 39), np.random.default_rng(0)
+    time, value, covariate = rng.random((3, len(subject)))
+
+    def equations(jaxpr):
+        for equation in jaxpr.eqns:
+            yield equation
+            for inner in jaxprs_in_params(equation.params):
+                yield from equations(inner)
+
+    with jax.enable_x64(True), device.wide(True):
+        problem = problem_of(subject, time, value, covariates=covariate)
+        batch = Run(problem, (0,), Length(2, 0, 1)).batches[0]
+        (kernel, state), span = batch.start(None), np.array([0, 16], np.int32)
+        traced = jax.make_jaxpr(driver.sweeps, (0, 1))(
+            kernel, 16, batch.model, state, batch.words, span
+        )
+    assert len(batch.model.later.joined) > 1
+    found = {(e.primitive.name, v.aval.dtype.kind) for e in equations(traced.jaxpr) for v in e.outvars}
+    assert ("scatter-add", "i") in found and ("scatter-add", "f") not in found
+    assert not {name for name, _ in found} & {"while", "cond"}
 
 
 @slow

@@ -63,6 +63,25 @@ class Cohort:
         after = np.cumsum(self.counts)
         return self.time[after - self.counts], self.time[after - 1]
 
+    def in_order(self, values: Any) -> Any:
+        """One value for each subject: by id if `values` are keyed so, and otherwise as they are."""
+        import pandas
+
+        if not hasattr(values, "keys"):
+            return values
+        keys = pandas.Index(list(values.keys())).astype(str)
+        if self.subjects.dtype.kind != "U":  # 7, 7.0 and "7" are one id
+            keys = pandas.to_numeric(keys, errors="coerce")
+        absent = self.subjects[~pandas.Index(self.subjects).isin(keys)]
+        if len(absent) and (isinstance(values, dict) or getattr(values.keys(), "name", None)):
+            raise ValueError(f"values has no subject {str(absent[0])!r}")
+        if len(absent):
+            return values
+        if keys[keys.isin(self.subjects)].has_duplicates:
+            raise ValueError("values must have one entry for each subject, but an id repeats")
+        by_id = dict(zip(keys, (value for _, value in values.items()), strict=True))
+        return [by_id[subject] for subject in self.subjects.tolist()]
+
     def means(self, values: np.ndarray) -> np.ndarray:
         """Each subject's mean of per-visit `values`."""
         sums = np.add.reduceat(values, np.cumsum(self.counts) - self.counts)

@@ -13,7 +13,7 @@ from dpjax.growth import members, newcomers
 from dpjax.growth.forecast import Candidates
 from dpjax.growth.loo import left_out
 from dpjax.growth.posterior import GrowthPosterior
-from dpjax.results.comparison import Comparison
+from dpjax.results import comparison
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -38,20 +38,17 @@ class GrowthFit(GrowthPosterior):
         cells = (draws + count * np.arange(len(self.subjects))).ravel()
         return np.bincount(cells, minlength=count * draws.shape[1]).reshape(-1, count) / len(draws)
 
-    def compare(self, values: Any, **options: Any) -> Comparison:
+    def compare(
+        self, values: Any, *, level: float = 0.95, loss: str | None = None, corrected: bool = True
+    ) -> comparison.Comparison:
         """As for a mixture. `values` are in the order of `subjects`, or keyed by id.
 
-        A dict is keyed by id, and so is a Series whose index holds every id.
+        A dict is keyed by id, and so is a Series whose index has a name or holds every id. A
+        variable that goes with the length of follow-up is corrected within quarters of that.
         """
-        keys = {str(key): key for key in getattr(values, "keys", tuple)()}
-        ids = list(map(str, self.subjects))
-        if keys and all(name in keys for name in ids):
-            if len(keys) < len(values):
-                raise ValueError("values must have one entry for each subject, but an id repeats")
-            values = [values[keys[name]] for name in ids]
-        elif isinstance(values, dict):
-            raise ValueError(f"values has no subject {next(i for i in ids if i not in keys)!r}")
-        return super().compare(values, **options)
+        draws, count = self.matched_draws(loss=loss), int(self.partition(loss=loss).max()) + 1
+        (first, last), values = self.cohort.ends, self.cohort.in_order(values)
+        return comparison.compare(draws, count, values, level, corrected, last - first)
 
     def slopes(self, *, level: float = 0.95) -> Band:
         """Each subject's velocity in each segment, (subjects, segments)."""
@@ -202,10 +199,10 @@ class GrowthFit(GrowthPosterior):
             futures = list(coding.given(future_covariates, len(people)))
         for own, when, plain in zip(people, times, futures, strict=True):
             curves, draw = self._anywhere.curves(self._history(*own.measured), units.time(when))
-            curves = units.centre + units.scale * curves + self._fixed_part(plain, when)[:, draw]
-            sd = noise * units.scale * np.sqrt(self._shared.noise[draw])
-            measured = np.random.default_rng(0).normal(curves, sd)
-            bands.append(Band.of(measured.T, level)._replace(mean=curves.mean(1)))
+            curves += self._fixed_part(plain, when)[:, draw] / units.scale
+            found = self._shared.measured(curves, draw) if noise else curves
+            band = Band.of(found.T, level)._replace(mean=curves.mean(1))
+            bands.append(Band(*(units.centre + units.scale * part for part in band)))
         return bands[0] if subject is None else _stack(bands)
 
     def loo(self, *, pointwise: bool = False) -> Estimate:

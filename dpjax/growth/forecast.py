@@ -37,6 +37,15 @@ class Shared(NamedTuple):
     noise: np.ndarray  #: σ²
     coupling: np.ndarray  #: γ
 
+    def measured(self, curves: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        """Measurements of (times, m) `curves` of these draws, with their share of outliers."""
+        rng = np.random.default_rng(0)
+        values = rng.normal(curves, np.sqrt(self.noise[draw]))
+        if self.outliers is not None:
+            wild = self.outliers.typical(round(self.outliers.rate * len(draw)))
+            values[:, rng.choice(len(draw), len(wild), replace=False)] = wild
+        return values
+
 
 class Choices(NamedTuple):
     """The classes that a new subject may join in many draws, along the last axis."""

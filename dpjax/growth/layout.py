@@ -76,7 +76,7 @@ def lay_out(cohort: Cohort) -> Layout:
     owners, step = np.repeat(np.arange(n), extra), round_up(extra.sum() / 8, 8)
     owners = np.pad(owners, (0, step - len(owners) % step), constant_values=-1)
     strides = 2 ** np.arange(int(extra.max() - 1).bit_length())[:, None]
-    joined = owners == owners.take(np.arange(len(owners)) + strides, mode="clip")
+    joined = (owners >= 0) & (owners == owners.take(np.arange(len(owners)) + strides, mode="clip"))
     first = np.where(extra, first, len(owners) - 1)
     later = Later(owners.clip(0).astype(np.int32), first.astype(np.int32), joined)
     return Layout((row, column), (width, n + len(owners)), later)

@@ -27,6 +27,11 @@ class Outliers(NamedTuple):
         """p(an outlier, with this value)."""
         return self.rate / (math.pi * self.scale * (1 + ((value - self.centre) / self.scale) ** 2))
 
+    def typical(self, count: int) -> np.ndarray:
+        """So many evenly spaced quantiles of their values."""
+        angles = math.pi * ((np.arange(count) + 0.5) / count - 0.5)
+        return np.asarray(self.centre + self.scale * np.tan(angles))
+
     def chance(self, value: Any, residual: Any, variance: Any) -> Any:
         """The probability of an outlier, where other visits' residuals are N(0, variance)."""
         exp, wild = checks.namespace(residual).exp, self.density(value)

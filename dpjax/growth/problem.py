@@ -58,14 +58,14 @@ class GrowthProblem(Problem):
         self.dtype: Any = np.float64 if largest > _FLOAT32_SQUARES else np.float32
         self.draw_bytes = self.n * (2 + 16 * (size + 1))
         self.lane_bytes = 40 * (size + 3) * (len(cohort.time) + self.n * (size + 20))
-        samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 4_000))
+        samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 3_000))
         self.default_length = Length(
             num_chains=4,
             num_warmup=samples // 2,
             num_samples=samples,
             target_ess=400,
             target_rhat=1.01,
-            max_samples=int(np.clip(2e8 // len(cohort.time) * 8, samples, 128 * samples)),
+            max_samples=int(np.clip(1e9 // len(cohort.time), samples, 128 * samples)),
         )
 
     def num_lanes(self, num_chains: int) -> int:

@@ -32,7 +32,7 @@ class _Progress(NamedTuple):
 
     state: GrowthState
     data: Array  #: the subjects' forms at their knots
-    room: Array  #: (slots, choices of knots, n), to write logits over
+    room: Array  #: (slots, choices of knots × n), to write logits over
     info: MoveInfo
 
 
@@ -63,7 +63,7 @@ def reclassify(
         info = MoveInfo(info.acceptance + share, info.overflow | classes.overflow)
         return _Progress(state._replace(knots=knots), data, room, info)
 
-    room = jnp.zeros((capacity, 1 + random_knots, n), model.time.dtype)
+    room = jnp.zeros((capacity, (1 + random_knots) * n), model.time.dtype)
     start = _Progress(state, data_form(state.knots), room, MoveInfo(np.float32(0), np.False_))
     end = lax.fori_loop(0, _ROUNDS, one_round, start)
     return end.state, end.info
@@ -98,9 +98,9 @@ def _choose(
 
     Returns the labels, whether the second choice was taken, and the spent `room`.
     """
-    (forms, log_weights, top, _), (count, n) = classes, room.shape[1:]
-    data = stored(stacked([form for _, form in choices]).swapaxes(0, 1))
-    priors = stored(stacked([log_product(gaps(knots)) for knots, _ in choices])) if count > 1 else 0
+    (forms, log_weights, top, _), count, n = classes, len(choices), len(labels)
+    knots, data = (stored(jnp.concatenate(own, 1)) for own in zip(*choices, strict=True))
+    priors = stored(log_product(gaps(knots))) if count > 1 else 0
 
     def log_chance(k: Array, form: Array, log_weight: Array) -> Array:
         return log_evidence(data, form) + log_weight + priors

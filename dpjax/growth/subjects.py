@@ -18,6 +18,7 @@ from dpjax.growth.layout import Later, by_column, by_subject
 from dpjax.growth.state import GrowthState
 
 _LARGEST_UNROLLED = 8
+_ROUNDING = 4  #: in steps of the precision
 
 
 def regressors(time: Any, one: Any, knots: Any, coupling: Any, by_level: bool) -> list[Any]:
@@ -66,18 +67,21 @@ class Series(NamedTuple):
 
         A visit in a segment has spent the whole of each earlier one, so three sums give all products.
         """
-        (x, xx, xy), lengths, noise = self._sums(knots), gaps(knots), 1 / state.noise_variance
-        share = stored(1 / jnp.maximum(self.counts, 1))
-        weight = stored(self.counts / (self.counts * state.intercept_variance + 1 / noise))
+        (x, xx, xy), lengths, noise = self._sums(knots), gaps(knots), state.noise_variance
+        share, precision = stored(1 / jnp.maximum(self.counts, 1)), 1 / noise
+        weight = stored(self.counts / (self.counts * state.intercept_variance + noise))
         means = [own * share for own in x]
         raised = means if state.coupling is None else list(map(jnp.add, means, state.coupling))
         z, form = [*raised, *[1] * state.by_level, -self.means], []
+        # The diagonal is raised by its rounding error. With few visits σ can come very near 0.
+        margin = 1 + _ROUNDING * float(jnp.finfo(x.dtype).eps)
         for i, j in zip(*np.tril_indices(len(z)), strict=True):
-            form.append(weight * z[i] * z[j])
+            form.append(weight * z[i] * z[j] * (margin if i == j else 1))
             if i < len(x):
-                form[-1] += noise * ((xx[i] if i == j else lengths[j] * x[i]) - x[i] * means[j])
+                products = xx[i] * margin if i == j else lengths[j] * x[i]
+                form[-1] += precision * (products - x[i] * means[j])
             elif i == len(z) - 1 and j < len(x):
-                form[-1] -= noise * xy[j]
+                form[-1] -= precision * xy[j]
         return stored(stacked(form))
 
 
