@@ -632,7 +632,9 @@ def test_a_sweep_for_a_gpu_is_reproducible_and_has_fixed_trips():
             kernel, 16, batch.model, state, batch.words, span
         )
     assert len(batch.model.later.joined) > 1
-    found = {(e.primitive.name, v.aval.dtype.kind) for e in equations(traced.jaxpr) for v in e.outvars}
+    found = {
+        (e.primitive.name, v.aval.dtype.kind) for e in equations(traced.jaxpr) for v in e.outvars
+    }
     assert ("scatter-add", "i") in found and ("scatter-add", "f") not in found
     assert not {name for name, _ in found} & {"while", "cond"}
 

@@ -19,12 +19,24 @@ def velocities(fit: GrowthFit) -> pandas.DataFrame:
         "upper": "95% upper",
         "observed": "members seen in it",
     }
-    return fit.groups()[["group", "size", "segment", *headings]].rename(columns=headings)
+    table, partition = fit.groups(), fit.partition()
+    sure = np.bincount(partition, fit.certainty()) / np.bincount(partition)
+    table["mean certainty"] = sure[table["group"]].round(2)
+    return table[["group", "size", "mean certainty", "segment", *headings]].rename(columns=headings)
+
+
+def _compared(fit: GrowthFit, values: Any) -> list[pandas.DataFrame]:
+    """`compare`, beside what the members have as they were drawn."""
+    (means, contrasts), plain = fit.compare(values), fit.compare(values, corrected=False)
+    return [
+        means.assign(uncorrected=plain.means["mean"]),
+        contrasts.assign(uncorrected=plain.contrasts["difference"]),
+    ]
 
 
 def comparisons(fit: GrowthFit, outcomes: dict[str, Any]) -> dict[str, pandas.DataFrame]:
     """The means and the contrasts of variables that are given by subject, by their files' names."""
-    found = {name: fit.compare(values) for name, values in outcomes.items()}
+    found = {name: _compared(fit, values) for name, values in outcomes.items()}
     tables = {}
     for part, file in enumerate(("compare.csv", "contrasts.csv") if found else ()):
         table = pandas.concat([own[part].assign(variable=name) for name, own in found.items()])

@@ -54,7 +54,9 @@ class GrowthKernel(Kernel):
         draw = self._record(model, partition, state)
         partition, update = update_process(stream, mixture, partition)
         state = _with_partition(state, partition)
-        state, moves["subjects"] = reclassify(stream, model, state, self.capacity, self.random_knots)
+        state, moves["subjects"] = reclassify(
+            stream, model, state, self.capacity, self.random_knots
+        )
         state, moves["population"] = update_population(stream, model, state)
         return state, Info(draw, moves | {"process": _only_lane(update)})
 

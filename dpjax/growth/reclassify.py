@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.curves import gaps
-from dpjax.core.fusion import stacked, stored
+from dpjax.core.fusion import stored
 from dpjax.core.linalg import add_up, lead, log_product
 from dpjax.core.random import Stream
 from dpjax.growth.components import Components, by_label, draw_components
@@ -64,8 +64,8 @@ def reclassify(
         return _Progress(state._replace(knots=knots), data, room, info)
 
     room = jnp.zeros((capacity, (1 + random_knots) * n), model.time.dtype)
-    start = _Progress(state, data_form(state.knots), room, MoveInfo(np.float32(0), np.False_))
-    end = lax.fori_loop(0, _ROUNDS, one_round, start)
+    idle = MoveInfo(jnp.float32(0), jnp.array(False))
+    end = lax.fori_loop(0, _ROUNDS, one_round, _Progress(state, data_form(state.knots), room, idle))
     return end.state, end.info
 
 

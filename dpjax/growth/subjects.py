@@ -65,7 +65,7 @@ class Series(NamedTuple):
     def form(self, knots: Array, state: GrowthState) -> Array:
         """The form of the values, up to a constant: of their scatter, and of their mean.
 
-        A visit in a segment has spent the whole of each earlier one, so three sums give all products.
+        A visit in a segment has spent the whole of each earlier one, so the sums give all products.
         """
         (x, xx, xy), lengths, noise = self._sums(knots), gaps(knots), state.noise_variance
         share, precision = stored(1 / jnp.maximum(self.counts, 1)), 1 / noise

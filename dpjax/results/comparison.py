@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MOST_CATEGORIES = 50
-_REPLICATES = (100, 4_000)  #: the fewest and the most, unless there are more draws
+_REPLICATES = (100, 2_000)  #: the fewest and the most, unless there are more draws
 _MOST_BINS, _STRATA, _SIGNIFICANT = 16, 4, 0.01
 _MOST_CONTRASTED = 30  #: groups; the later, smaller ones are set against group 0 alone
 
@@ -61,7 +61,9 @@ def compare(
     labels: Iterator[np.ndarray] = itertools.cycle(draws := draws[:, known])
     if corrected:
         strata = np.zeros_like(bins) if follow_up is None else _strata(follow_up[known], bins)
-        labels = itertools.islice(_informed(rng, draws, count, bins, strata), replicates // 10, None)
+        labels = itertools.islice(
+            _informed(rng, draws, count, bins, strata), replicates // 10, None
+        )
     found = [_means(rng, next(labels), count, numbers, variables) for _ in range(replicates)]
     pairs = [(a, b) for a in range(count) for b in range(a if a < _MOST_CONTRASTED else 1)]
     means, contrasts = [], []
