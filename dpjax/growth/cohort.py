@@ -63,6 +63,11 @@ class Cohort:
         after = np.cumsum(self.counts)
         return self.time[after - self.counts], self.time[after - 1]
 
+    def named(self, subject: Any) -> str:
+        """An id with its column's name. One that was read as 7.0 is 7."""
+        is_float = self.subjects.dtype.kind == "f"
+        return f"{self.names[0]} {str(subject).removesuffix('.0') if is_float else subject}"
+
     def in_order(self, values: Any) -> Any:
         """One value for each subject: by id if `values` are keyed so, and otherwise as they are."""
         import pandas

@@ -239,7 +239,7 @@ class GrowthFit(GrowthPosterior):
             )
         if len(table := self.outliers()):
             named = [
-                f"{value:g} ({cohort.names[0]} {subject}, {cohort.names[1]} {time:.4g})"
+                f"{value:g} ({cohort.named(subject)}, {cohort.names[1]} {time:.4g})"
                 for subject, time, value, _ in table.itertuples(index=False)
             ]
             worst = np.argsort(-table.iloc[:, 3].to_numpy(), kind="stable")[:_OUTLIERS_NAMED]

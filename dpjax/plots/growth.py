@@ -60,7 +60,7 @@ def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
     times, group = np.linspace(*fit.time_range, 200), fit.partition()[i]
     own, kept = cohort.index == i, fit.outlier_probabilities < 0.5
     ax = style.axes(ax, *cohort.names[1:])
-    ax.set_title(f"{cohort.names[0]} {subject}, group {group}", parse_math=False)
+    ax.set_title(f"{cohort.named(subject)}, group {group}", parse_math=False)
     style.draw_band(ax, times, fit.curve(subject, times), style.colour(group))
     ax.plot(cohort.time[own & kept], cohort.value[own & kept], "o", color="black", markersize=4)
     if (wild := own & ~kept).any():  # at the edge, if they are beyond it
