@@ -58,7 +58,7 @@ def compare(
         numbers, owns, variables = np.ones(len(bins)), [{"category": n} for n in names], bins
     rng = np.random.default_rng(0)
     replicates = max(len(draws), int(np.clip(4e7 // len(bins), *_REPLICATES)))
-    labels: Iterator[np.ndarray] = itertools.cycle(draws := draws[:, known])
+    labels: Iterator[np.ndarray] = itertools.cycle(draws := draws.compress(known, 1))
     if corrected:
         strata = np.zeros_like(bins) if follow_up is None else _strata(follow_up[known], bins)
         labels = itertools.islice(
