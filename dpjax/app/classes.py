@@ -7,9 +7,11 @@ import pandas
 
 from dpjax.growth.fit import GrowthFit
 
+_FEWEST_SEEN = 5
+
 
 def velocities(fit: GrowthFit) -> pandas.DataFrame:
-    """`groups()`, with headings that say what its numbers are."""
+    """`groups()` under plain headings, without the velocities that are mostly the prior's."""
     _, time, value = fit.cohort.names
     headings = {
         "start": f"from {time}",
@@ -21,6 +23,8 @@ def velocities(fit: GrowthFit) -> pandas.DataFrame:
     }
     table, partition = fit.groups(), fit.partition()
     sure = np.bincount(partition, fit.certainty()) / np.bincount(partition)
+    unseen = table["observed"] < np.minimum(_FEWEST_SEEN, table["size"] / 2)
+    table.loc[unseen, ["velocity", "lower", "upper"]] = np.nan
     table["mean certainty"] = sure[table["group"]].round(2)
     return table[["group", "size", "mean certainty", "segment", *headings]].rename(columns=headings)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _OUTLIERS_NAMED = 5
+_DISTINCT = 0.8  #: the mean certainty below which the summary says that the groups overlap
 _MARGIN = 0.05  #: of the time range, by which a group's curve may run past its visits
 
 
@@ -237,6 +238,12 @@ class GrowthFit(GrowthPosterior):
             remarks.append(
                 f"Subjects left out for having no measurement: {cohort.num_unmeasured:,}."
             )
+        if (sure := self.certainty().mean()) < _DISTINCT:
+            remarks.append(
+                f"The groups overlap: a subject is in its own with mean probability {sure:.2f}."
+            )
+        if self.prior.is_coupled and len(held := np.flatnonzero(self.prior.coupling_sd == 0)):
+            remarks.append(f"The prior holds {', '.join(f'coupling[{k}]' for k in held)} at 0.")
         if len(table := self.outliers()):
             named = [
                 f"{value:g} ({cohort.named(subject)}, {cohort.names[1]} {time:.4g})"

@@ -11,6 +11,7 @@ from dpjax.partitions.groups import is_stray
 from dpjax.plots import style
 
 _MOST_GROUPS = 10
+_LEGEND_ROW = 0.075  #: of the data's height
 
 
 def shown_groups(fit: GrowthFit) -> list[int]:
@@ -38,7 +39,8 @@ def trajectories(
     ends = np.bincount(cohort.index[kept], minlength=len(partition)).cumsum()
     series, ax = np.split(points, ends[:-1]), style.axes(ax, *cohort.names[1:])
     lines, colours = [series[i] for i in members], style.colour(partition[members])
-    ax.add_collection(LineCollection(lines, colors=colours, alpha=0.25, linewidths=0.6))
+    alpha = float(np.clip(3 / max(len(lines), 1) ** 0.5, 0.15, 0.6))
+    ax.add_collection(LineCollection(lines, colors=colours, alpha=alpha, linewidths=0.6))
     if alone := [k for k, line in enumerate(lines) if len(line) == 1]:
         x, y = np.vstack([lines[k] for k in alone]).T
         ax.scatter(x, y, s=4, c=colours[alone], alpha=0.4)
@@ -50,7 +52,9 @@ def trajectories(
         seen = (times >= ends[g, 0]) & (times <= ends[g, 1])
         band = [part[g, seen] for part in curves]
         style.draw_band(ax, times[seen], band, style.colour(g), f"group {g} ({sizes[g]})")
-    ax.legend(frameon=False, fontsize="small", ncols=2)
+    low, high = ax.get_ylim()  # with room for the legend above the data
+    ax.set_ylim(low, high + _LEGEND_ROW * -(-len(shown_groups(fit)) // 2) * (high - low))
+    ax.legend(frameon=False, fontsize="small", ncols=2, loc="upper right")
     return ax
 
 
