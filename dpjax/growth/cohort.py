@@ -1,18 +1,16 @@
-"""A long table of visits, checked, and laid out so that work is linear in their number."""
+"""A long table of visits, checked."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from dpjax.core import checks
-from dpjax.core.device import round_up
 from dpjax.growth.covariates import MOST_COVARIATES, Coding
 from dpjax.growth.visits import Visits
 
 MOST_VISITS = 20_000_000
-_WIDTHS = range(4, 36, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +62,30 @@ class Cohort:
         """The times of each subject's first visit, and of its last."""
         after = np.cumsum(self.counts)
         return self.time[after - self.counts], self.time[after - 1]
+
+    def named(self, subject: Any) -> str:
+        """An id with its column's name. One that was read as 7.0 is 7."""
+        is_float = self.subjects.dtype.kind == "f"
+        return f"{self.names[0]} {str(subject).removesuffix('.0') if is_float else subject}"
+
+    def in_order(self, values: Any) -> Any:
+        """One value for each subject: by id if `values` are keyed so, and otherwise as they are."""
+        import pandas
+
+        if not hasattr(values, "keys"):
+            return values
+        keys = pandas.Index(list(values.keys())).astype(str)
+        if self.subjects.dtype.kind != "U":  # 7, 7.0 and "7" are one id
+            keys = pandas.to_numeric(keys, errors="coerce")
+        absent = self.subjects[~pandas.Index(self.subjects).isin(keys)]
+        if len(absent) and (isinstance(values, dict) or getattr(values.keys(), "name", None)):
+            raise ValueError(f"values has no subject {str(absent[0])!r}")
+        if len(absent):
+            return values
+        if keys[keys.isin(self.subjects)].has_duplicates:
+            raise ValueError("values must have one entry for each subject, but an id repeats")
+        by_id = dict(zip(keys, (value for _, value in values.items()), strict=True))
+        return [by_id[subject] for subject in self.subjects.tolist()]
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """Each subject's mean of per-visit `values`."""
@@ -120,37 +142,3 @@ def read_cohort(visits: Visits) -> Cohort:
         int((~measured).sum()),
         len(np.unique(everyone)) - len(subjects),
     )
-
-
-class Layout(NamedTuple):
-    """Visits in a (width, columns) grid. Column i is subject i; long series go on in later ones."""
-
-    place: tuple[np.ndarray, np.ndarray]  #: each visit's row and column
-    shape: tuple[int, int]
-    owners: np.ndarray  #: the subject of each later column
-
-    def grid(self, values: np.ndarray) -> np.ndarray:
-        """Per-visit `values` (visits, ...) as (..., width, columns), padded with zeros."""
-        out = np.zeros((*values.shape[1:], *self.shape))
-        out[..., *self.place] = values.T
-        return out
-
-
-def lay_out(cohort: Cohort) -> Layout:
-    """The grid of least cost. Sizes are rounded, so that similar cohorts share a compilation."""
-    counts, n = cohort.counts, len(cohort.counts)
-
-    def cost(width: int) -> float:  # a later column costs about as much again as 40 visits
-        return n * width + ((counts - 1) // width).sum() * (width + 40)
-
-    width = min(_WIDTHS, key=cost)
-    later = (counts - 1) // width
-    turn, row = np.divmod(
-        np.arange(len(cohort.index)) - (np.cumsum(counts) - counts)[cohort.index], width
-    )
-    column = np.where(turn, n + (np.cumsum(later) - later)[cohort.index] + turn - 1, cohort.index)
-    owners = np.repeat(np.arange(n, dtype=np.int32), later)
-    if len(owners):
-        step = round_up(len(owners) / 8, 8)
-        owners = np.pad(owners, (0, -len(owners) % step))
-    return Layout((row, column), (width, n + len(owners)), owners)

@@ -1,88 +1,111 @@
-"""The update of each subject: its knots and class with its curve integrated out, then the curve."""
+"""The rounds of a sweep: the classes, and then each subject's knots, class and slopes.
 
-from collections.abc import Callable
+Knots and class are drawn together, with the curve integrated out. A subject can often be explained
+by one class with early knots or by another with late ones, and by nothing in between. Changing one
+at a time, it would keep to either for thousands of sweeps, and hold the classes where they are.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from dpjax.core.curves import gaps
 from dpjax.core.fusion import stored
 from dpjax.core.linalg import add_up, lead, log_product
-from dpjax.core.metropolis import Proposal, metropolis
 from dpjax.core.random import Stream
-from dpjax.growth import subjects
+from dpjax.growth.components import Components, by_label, draw_components
 from dpjax.growth.shift import shift_classes
 from dpjax.growth.state import GrowthModel, GrowthState, fixed_part, knot_times
+from dpjax.growth.subjects import Series, draw_coefficients, log_evidence
 from dpjax.process.prior import OFF
 from dpjax.samplers import slots
 from dpjax.samplers.kernel import MoveInfo
+from dpjax.samplers.labels import renumbered
 
-_KNOT_STEPS = 2
+_ROUNDS = 3
 
 
-def update_subjects(
-    stream: Stream,
-    model: GrowthModel,
-    state: GrowthState,
-    classes: tuple[Array, Array, Array],
-    random_knots: bool,
+class _Progress(NamedTuple):
+    """What one round hands to the next."""
+
+    state: GrowthState
+    data: Array  #: the subjects' forms at their knots
+    room: Array  #: (slots, choices of knots × n), to write logits over
+    info: MoveInfo
+
+
+def reclassify(
+    stream: Stream, model: GrowthModel, state: GrowthState, capacity: int, random_knots: bool
 ) -> tuple[GrowthState, MoveInfo]:
-    """Given `classes`, from `draw_components`. The acceptance is that of the knots."""
-    n, dtype, (natural, top, overflow) = len(state.labels), model.time.dtype, classes
-    heavy, mean = natural[:, 0] > OFF / 2, state.effects[0]
-    if state.coupling is not None:
-        mean -= add_up(state.coupling * model.family.mean.astype(dtype))
-    value = model.value - fixed_part(model, state.effects) - mean * model.present
-    visits = model.time, value, model.present
-    if state.kept is not None:
-        visits = stored(model.time * state.kept), stored(value * state.kept), state.kept
-    forms = subjects.prior_form(natural.astype(dtype).T, state.intercept_variance)
-    # The last entry holds a class's log weight. A subject's own class needs none.
-    own = stored(forms[:, state.labels])
-    own = jnp.concatenate([own[:-1], jnp.zeros_like(own[-1:])])
+    """All rounds, which leave the intercepts stale. The acceptance is that of the knots."""
+    n, series, rounds = len(state.labels), _series(model, state), stream.split()
 
     def data_form(knots: Array) -> Array:
-        knots = (
-            subjects.by_column(knot_times(model, knots), model.owners) if random_knots else knots
-        )
-        sums = subjects.data_form(*visits, knots, state.coupling, state.by_level)
-        return subjects.by_subject(sums, model.owners) / state.noise_variance
+        return series.form(knot_times(model, knots), state)
 
-    if random_knots:
-        knots, data, acceptance = _update_knots(stream, state.knots, data_form, own)
-    else:
-        knots, data, acceptance = state.knots, data_form(state.knots), jnp.ones(())
+    def one_round(trip: Array, progress: _Progress) -> _Progress:
+        (state, data, room, info), stream = progress, rounds.fold(trip)
+        classes, knots = draw_components(stream, model, state, capacity), state.knots
+        choices = [(knots, data)]
+        if random_knots:
+            choices.append((other := _other_knots(stream, knots), data_form(other)))
+        labels, moved, room = _choose(stream, state.labels, choices, classes, room)
+        if random_knots:
+            knots, data = (stored(jnp.where(moved, b, a)) for a, b in zip(*choices, strict=True))
+        noise = stored(stream.normal((len(state.slopes), n, 1))[..., 0])
+        slopes = stored(draw_coefficients(data + by_label(classes.forms, labels), noise))
+        slopes = shift_classes(stream, model.family, labels, slopes, data, classes.forms)
+        labels, count, _ = renumbered(labels[:, None], capacity)
+        state = state._replace(labels=labels[:, 0], num_clusters=count[0], slopes=slopes)
+        share = moved.sum().astype(jnp.float32) / (n * _ROUNDS)
+        info = MoveInfo(info.acceptance + share, info.overflow | classes.overflow)
+        return _Progress(state._replace(knots=knots), data, room, info)
 
-    def log_chance(k: Array, form: Array) -> Array:
-        return subjects.log_evidence([data[j] + form[j] for j in range(len(data))])
-
-    logits = slots.map_slots(log_chance, top, jnp.zeros((len(natural), n), dtype), forms.T)
-    chosen = slots.choose_slot(logits, stream.uniform((n, 1))[:, 0], top)[0]
-    labels = stored(jnp.where(heavy[state.labels], chosen, state.labels))
-    noise = stored(stream.normal((len(state.slopes) + 1, n, 1))[..., 0])
-    theta = stored(subjects.draw_coefficients(stored(data + forms[:, labels]), noise))
-    slopes = shift_classes(stream, model.family, labels, theta[1:], data, forms)
-    return state._replace(labels=labels, slopes=slopes, knots=knots), MoveInfo(acceptance, overflow)
+    room = jnp.zeros((capacity, (1 + random_knots) * n), model.time.dtype)
+    idle = MoveInfo(jnp.float32(0), jnp.array(False))
+    end = lax.fori_loop(0, _ROUNDS, one_round, _Progress(state, data_form(state.knots), room, idle))
+    return end.state, end.info
 
 
-def _update_knots(
-    stream: Stream, knots: Array, data_form: Callable[[Array], Array], prior_form: Array
+def _series(model: GrowthModel, state: GrowthState) -> Series:
+    """The visits that are not outliers, less the effects and the intercepts' mean."""
+    mean = state.effects[0]
+    if state.coupling is not None:
+        mean -= add_up(state.coupling * model.family.mean.astype(mean.dtype))
+    value = model.value - fixed_part(model, state.effects) - mean
+    kept = model.present if state.kept is None else state.kept
+    return Series.of(model.time, value, kept, model.later)
+
+
+def _other_knots(stream: Stream, knots: Array) -> Array:
+    """A symmetric step that wraps round each knot's interval, and is more often short than long."""
+    count, interval = len(knots), lead(np.arange(len(knots)), knots)
+    u = 2 * stream.uniform((*knots.shape, 1))[..., 0] - 1
+    place = knots * count - interval + u * jnp.abs(u) / 2
+    return stored((interval + place - jnp.floor(place)) / count)
+
+
+def _choose(
+    stream: Stream,
+    labels: Array,
+    choices: list[tuple[Array, Array]],
+    classes: Components,
+    room: Array,
 ) -> tuple[Array, Array, Array]:
-    """Metropolis steps that wrap round each knot's interval, each knot at a random step size."""
-    count, n = knots.shape
-    interval = lead(np.arange(count), knots)
+    """A Gibbs step among the heavy atoms and the `choices` of (knots, form), for their subjects.
 
-    def propose(rng: Stream, trip: Array, current: tuple[Array, Array, Array]) -> Proposal:
-        knots, is_start = current[0], trip == 0  # trip 0 only evaluates the start
-        u = 2 * rng.uniform((count, n, 1))[..., 0] - 1
-        place = knots * count - interval + u * jnp.abs(u) / 2
-        knots = stored(jnp.where(is_start, knots, (interval + place - jnp.floor(place)) / count))
-        form = stored(data_form(knots))
-        density = subjects.log_evidence(form + prior_form) + log_product(gaps(knots))
-        log_ratio = jnp.where(is_start, 0, density - current[2])
-        return Proposal((knots, form, density), log_ratio, rng.uniform((n, 1))[:, 0])
+    Returns the labels, whether the second choice was taken, and the spent `room`.
+    """
+    (forms, log_weights, top, _), count, n = classes, len(choices), len(labels)
+    knots, data = (stored(jnp.concatenate(own, 1)) for own in zip(*choices, strict=True))
+    priors = stored(log_product(gaps(knots))) if count > 1 else 0
 
-    start = (knots, jnp.zeros_like(prior_form), jnp.zeros_like(knots[0]))
-    (knots, form, _), accepted = metropolis(stream.split(), propose, start, _KNOT_STEPS + 1)
-    return knots, form, (accepted - 1).sum() / (n * _KNOT_STEPS)
+    def log_chance(k: Array, form: Array, log_weight: Array) -> Array:
+        return log_evidence(data, form) + log_weight + priors
+
+    logits = slots.map_slots(log_chance, top, room, forms.T, log_weights).reshape(-1, n)
+    chosen, spent = slots.choose_slot(logits, stream.uniform((n, 1))[:, 0], count * top)
+    chosen = stored(jnp.where(log_weights[labels] > OFF / 2, chosen, count * labels))
+    return stored(chosen // count), stored(chosen % count) > 0, spent.reshape(room.shape)
