@@ -1,26 +1,19 @@
 """Joining the clusters of one draw into groups.
 
 A skewed or heavy-tailed group takes several Gaussian clusters. Two groups stay apart if they are
-better separated than the two halves of one Gaussian are: the gap between their means, over the sum
-of their deviations, in the direction that tells them apart best (Anderson & Bahadur 1962).
+better separated than two pieces of one group could be, in some direction or in radius.
 """
-
-import math
 
 import numpy as np
 
 from dpjax.core import blas, stopping
 from dpjax.core.moments import Moments
+from dpjax.partitions import separation
 from dpjax.partitions.draws import compact
 from dpjax.partitions.groups import is_stray
 
-HALVES = math.sqrt(2 / (math.pi - 2))  #: the separation of a Gaussian's halves, 1.32
-_TAIL = 0.1  #: a group with less than this share of a pair is a tail, unless a valley parts them
-_VALLEY = 0.2  #: the depth that does so, in log density
-_CLEAR = 3  #: a separation at which there is no need to look for the valley
-_FAR = 2.8  #: a separation that neither luck nor a tail explains
 _COVERED = 1.5  #: deviations from a broad cluster's mean, within which it lies behind a tight one
-_STEPS = np.linspace(-0.25, 1.25, 49)
+_SAMPLED_ROWS = 256  #: of each cluster, for radii
 _MOST_COLUMNS = 64
 _MOST_CLUSTERS = 512  #: the work is cubic in them
 _PAIR_ENTRIES = 2**21
@@ -62,6 +55,8 @@ def joined(points: np.ndarray, labels: np.ndarray, num_groups: int | None = None
 class _Clusters:
     def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
         self.moments = Moments.by_label(points, labels)
+        members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+        self.samples = [points[rows[:: len(rows) // _SAMPLED_ROWS + 1]] for rows in members]
         (self.n, self.d), (sizes, _, scatters) = points.shape, self.moments
         # Each column's variance in a typical row's cluster, which small clusters are drawn towards.
         pooled = scatters.sum(0) / max(self.n - len(sizes), 1)
@@ -91,6 +86,7 @@ class _Clusters:
     def join(self, groups: np.ndarray, num_groups: int | None) -> np.ndarray:
         """Join the least separated pair, again and again. A group is named after a cluster."""
         groups, pooled = groups.copy(), Moments(*map(np.copy, self.moments))
+        # Each pair's separation: over its bar, so that 1 parts them; and plain.
         apart, plain = scores = np.full((2, len(groups), len(groups)), np.inf)
 
         def absorb(a: int, b: int) -> None:
@@ -109,11 +105,14 @@ class _Clusters:
         while len(names) > 1:
             stopping.check()
             # Luck can excuse a small cluster from any partner, so the plainly nearest goes first.
-            order = np.where(apart < HALVES, plain, np.inf) if apart.min() < HALVES else apart
+            order = np.where(apart < 1, plain, np.inf) if apart.min() < 1 else apart
             a, b = divmod(int(order.argmin()), len(apart))
+            if apart[a, b] < 1 <= (radial := self._apart_in_radius(pooled, groups, a, b)):
+                apart[a, b] = radial
+                continue
             counted = ~is_stray(pooled.sizes, self.n)
             few_enough = num_groups is None or counted[names].sum() <= num_groups
-            if few_enough and (apart[a, b] >= HALVES or (num_groups and counted[[a, b]].all())):
+            if few_enough and (apart[a, b] >= 1 or (num_groups and counted[[a, b]].all())):
                 break
             absorb(a, b)
             groups[groups == b], names = a, names[names != b]
@@ -131,48 +130,40 @@ class _Clusters:
     def _separation(
         self, pooled: Moments, groups: np.ndarray, a: np.ndarray, b: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Of each pair of groups: with allowance for luck and for tails, and plain."""
-        first, second = self._covariances(pooled, a), self._covariances(pooled, b)
-        gaps, share = pooled.means[b] - pooled.means[a], np.full((len(a), 1, 1), 0.5)
-        for _ in range(2):
-            directions = np.linalg.solve(share * first + (1 - share) * second, gaps[..., None])
-            sds = np.sqrt([(directions.mT @ own @ directions).ravel() for own in (first, second)])
-            sds = np.maximum(sds, 1e-150)
-            share = (sds[1] / sds.sum(0))[:, None, None]
-        # A few rows, picked out of many in many columns, always seem to lie apart.
-        sizes, gap = pooled.sizes[[a, b]], (directions[..., 0] * gaps).sum(1)
-        luck = np.minimum(2 * (self.d + 4) * np.hypot(*(sds / sizes)), 0.999 * gap)
-        separation = (gap - luck) / sds.sum(0)
-        minor = np.flatnonzero((sizes.min(0) < _TAIL * sizes.sum(0)) & (separation < _CLEAR))
-        minor = minor[separation[minor] > 1]
-        if len(minor):
-            lines = directions[minor, :, 0], pooled.means[a[minor]], gap[minor], luck[minor]
-            depths = self._valleys(groups == a[minor, None], groups == b[minor, None], *lines)
-            depths /= _VALLEY + 1.5 / np.sqrt(sizes.min(0)[minor])  # few rows dip by chance
-            separation[minor] = np.minimum(separation[minor], 1 + (HALVES - 1) * depths)
-        # Three rows or more that lie far away, even after the error of their mean, are apart.
-        sure = (gap - np.hypot(*(sds * self.d / np.sqrt(sizes)))) / sds.sum(0)
-        sure[sizes.min(0) < 3] = 0
-        return np.where(sure > _FAR, np.maximum(sure, separation), separation), gap / sds.sum(0)
+        """Of each pair of groups: over its bar, and plain."""
+        a, b = np.where(pooled.sizes[a] >= pooled.sizes[b], [a, b], [b, a])
+        plain, direction, across = separation.Contrast.of(
+            pooled.means[b] - pooled.means[a], *(self._covariances(pooled, k) for k in (a, b))
+        )
+        shown, skew = plain * separation.credit(across), np.zeros(len(a))
+        sizes = pooled.sizes[a], pooled.sizes[b], self.n, self.d
+        matters = shown < separation.bar(*sizes, separation.MOST_SKEW)
+        skew[matters] = self._skews(pooled, groups, a[matters], direction[matters])
+        return shown / separation.bar(*sizes, skew), plain
 
-    def _valleys(
-        self,
-        in_first: np.ndarray,
-        in_second: np.ndarray,
-        directions: np.ndarray,
-        origins: np.ndarray,
-        gaps: np.ndarray,
-        luck: np.ndarray,
+    def _skews(
+        self, pooled: Moments, groups: np.ndarray, names: np.ndarray, directions: np.ndarray
     ) -> np.ndarray:
-        """How far the log density of each pair dips along its direction, once moved together."""
-        pair, k = (in_first | in_second).nonzero()
-        own = directions[pair]
-        means = ((self.moments.means[k] - origins[pair]) * own).sum(1) - in_second[pair, k] * luck[
-            pair
-        ]
-        sds = np.sqrt((own[:, None] @ self.covariances[k] @ own[..., None])[:, 0])
-        scores = (_STEPS * (gaps - luck)[pair, None] - means[:, None]) / sds
-        terms = self.moments.sizes[k, None] / sds * np.exp(-np.square(scores) / 2)
-        density = np.add.reduceat(terms, np.searchsorted(pair, np.arange(len(gaps)))) + 1e-300
-        left, right = (np.maximum.accumulate(density[:, ::way], 1)[:, ::way] for way in (1, -1))
-        return np.asarray((np.log(np.minimum(left, right)) - np.log(density)).max(1))
+        """Of these groups, each along a direction in which its variance is 1."""
+        index, k = (groups == names[:, None]).nonzero()
+        lines = directions[index]
+        shifts = ((self.moments.means[k] - pooled.means[names[index]]) * lines).sum(1)
+        variances = (lines[:, None] @ self.covariances[k] @ lines[..., None]).ravel()
+        cubes = self.moments.sizes[k] * shifts * (shifts**2 + 3 * variances)
+        return np.asarray(np.bincount(index, cubes, len(names)) / pooled.sizes[names])
+
+    def _apart_in_radius(self, pooled: Moments, groups: np.ndarray, a: int, b: int) -> float:
+        """The separation of two groups in their rows' distance from both's mean, over its bar."""
+        smaller, larger = np.sort(pooled.sizes[[a, b]])
+        if smaller < 3:
+            return 0.0
+        both = pooled.joined(np.array([a]), np.array([b]))
+        whitener = np.linalg.inv(np.linalg.cholesky(self._covariances(both)[0]))
+        squares, weights = [], []
+        for name in (a, b):
+            own = np.flatnonzero(groups == name)
+            rows, counts = [self.samples[k] for k in own], [len(self.samples[k]) for k in own]
+            squares.append(np.square((np.vstack(rows) - both.means) @ whitener.T).sum(1))
+            weights.append(np.repeat(self.moments.sizes[own] / counts, counts))
+        bar = separation.bar(larger, smaller, self.n, self.d)
+        return float(separation.in_radius(squares, weights) / bar)

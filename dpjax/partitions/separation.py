@@ -1,0 +1,65 @@
+"""How far apart two groups of clusters are, and how far apart the pieces of one group can seem.
+
+The separation of two groups is the gap between their means over the sum of their deviations, in the
+direction that tells them apart best (Anderson & Bahadur 1962).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+HALVES = math.sqrt(2 / (math.pi - 2))  #: the separation of a Gaussian's halves, 1.32
+_UNEVEN = 0.15  #: the power of the shares that follows a Gaussian's uneven cuts
+_ACROSS = 0.75  #: the power of the ratio of widths by which the bar is lowered
+_WIDEST = 0.5  #: the largest log ratio that counts, as tails are wider than cores
+MOST_SKEW = 2.0  #: an exponential's
+
+
+class Contrast(NamedTuple):
+    """For each of some pairs of groups."""
+
+    separation: np.ndarray
+    direction: np.ndarray  #: (pair, d), towards the second, in deviations of the first
+    across: np.ndarray  #: |log| of the ratio of their widths in the other directions
+
+    @classmethod
+    def of(cls, gaps: np.ndarray, first: np.ndarray, second: np.ndarray) -> "Contrast":
+        """From the (pair, d) gaps between the means, and the (pair, d, d) covariances."""
+        share = np.full((len(gaps), 1, 1), 0.5)
+        for _ in range(2):
+            lines = np.linalg.solve(share * first + (1 - share) * second, gaps[..., None])
+            sds = np.sqrt([(lines.mT @ own @ lines).ravel() for own in (first, second)])
+            sds = np.maximum(sds, 1e-150)
+            share = (sds[1] / sds.sum(0))[:, None, None]
+        volumes = (np.linalg.slogdet(first)[1] - np.linalg.slogdet(second)[1]) / 2
+        across = np.abs(volumes - np.log(sds[0] / sds[1])) / gaps.shape[1]
+        return cls((lines[..., 0] * gaps).sum(1) / sds.sum(0), lines[..., 0] / sds[0, :, None], across)
+
+
+def bar(
+    larger: np.ndarray, smaller: np.ndarray, n: int, d: int, skew: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """The separation that two pieces of one group can have, with these of n rows in d columns.
+
+    It is that of a Gaussian cut in those shares, and the luck of the smaller piece: m rows that
+    were picked out of n lie apart by about √(log(n / m) / m) in each direction. In the one along
+    which the larger piece has this `skew`, its own rows reach further.
+    """
+    balance = 4 * larger * smaller / (larger + smaller) ** 2
+    directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
+    luck = np.sqrt(directions * np.log(n / smaller) / smaller)
+    return np.asarray(HALVES * balance**-_UNEVEN + luck)
+
+
+def credit(across: np.ndarray) -> np.ndarray:
+    """A factor on the separation. A cut leaves both pieces as wide as before, across it."""
+    return np.asarray(np.exp(_ACROSS * np.minimum(across, _WIDEST)))
+
+
+def in_radius(squares: list[np.ndarray], weights: list[np.ndarray]) -> float:
+    """The separation of two groups in log distance from their centre, from weighted rows of each."""
+    logs = [np.log(own + 1e-9) for own in squares]
+    means = [np.average(own, weights=w) for own, w in zip(logs, weights, strict=True)]
+    sds = [math.sqrt(np.cov(own, aweights=w)) for own, w in zip(logs, weights, strict=True)]
+    return float(abs(means[0] - means[1]) / max(sum(sds), 1e-9))
