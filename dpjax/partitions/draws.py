@@ -39,6 +39,11 @@ def indicator(labels: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr
     return sparse.csr_array((weights, labels.astype(np.int32), starts), (len(labels), count))
 
 
+def best_matches(table: sparse.csr_array) -> np.ndarray:
+    """For each cluster in a `LabelDraws.table`, the column that holds most of it."""
+    return np.asarray(table.argmax(axis=1)).ravel()
+
+
 def _numbered(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
     """Blocks of draws, and a span: in a block, draw i has its labels from i × span on."""
     for labels in arrays:
@@ -104,7 +109,3 @@ class LabelDraws:
         """How many points each cluster of each draw shares with each cluster of unit `labels`."""
         members = indicator(labels, self.weights.astype(self.exact), labels.max() + 1)
         return (members.T.tocsr() @ self.incidence).T.tocsr().astype(np.float64)
-
-    def matches(self, labels: np.ndarray) -> np.ndarray:
-        """For each cluster of each draw, the cluster of unit `labels` that holds most of it."""
-        return np.asarray(self.table(labels).argmax(axis=1)).ravel()

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dpjax.partitions.draws import LabelDraws, by_size, compact, indicator
+from dpjax.partitions.draws import LabelDraws, best_matches, by_size, compact, indicator
 
 _ROUNDS = 20
 _FEWEST_ROWS = 5
@@ -41,14 +41,14 @@ def settled(labels: np.ndarray, start: np.ndarray) -> np.ndarray:
     most = int(np.median(np.bincount(draws.draw_of)))
     for _ in range(_ROUNDS):
         table, count = draws.table(units), units.max() + 1
-        matches = np.asarray(table.argmax(axis=1)).ravel()
+        matches = best_matches(table)
         present = np.bincount(np.unique(draws.draw_of * count + matches) % count, minlength=count)
         sizes = np.bincount(units, draws.weights)
         firm = 2 * present >= min(draws.num_draws, present.max())
         kept = np.sort(np.argsort(-sizes * firm, kind="stable")[: min(firm.sum(), most)])
         table = table[:, kept]
         ballots = (table.sum(1) > 0).astype(np.float32)
-        votes = indicator(np.asarray(table.argmax(axis=1)).ravel(), ballots, len(kept))
+        votes = indicator(best_matches(table), ballots, len(kept))
         # Half a vote keeps a row where it is in a tie.
         stay = indicator(units, np.full(len(units), 0.5, np.float32), count)[:, kept]
         chosen = kept[_row_argmax(draws.incidence @ votes + stay)]

@@ -4,6 +4,8 @@ A skewed or heavy-tailed group takes several Gaussian clusters. Two groups stay 
 better separated than two pieces of one group could be, in some direction or in radius.
 """
 
+import functools
+
 import numpy as np
 
 from dpjax.core import blas, stopping
@@ -17,6 +19,8 @@ _SAMPLED_ROWS = 256  #: of each cluster, for radii
 _MOST_COLUMNS = 64
 _MOST_CLUSTERS = 512  #: the work is cubic in them
 _PAIR_ENTRIES = 2**21
+_SEARCHED_LABELS = 4_000_000  #: rows × draws, for backgrounds
+_FIRST_DRAWS = 8
 
 
 def in_few_columns(points: np.ndarray) -> np.ndarray:
@@ -34,8 +38,7 @@ def in_few_columns(points: np.ndarray) -> np.ndarray:
 def joined(points: np.ndarray, labels: np.ndarray, num_groups: int | None = None) -> np.ndarray:
     """Each row's group. With `num_groups`, joining goes on until that many are left."""
     labels = compact(labels)
-    # Where most rows are alone there is no spread to judge a gap by.
-    if not 0 < labels.max() < min(len(labels) / 2, _MOST_CLUSTERS) or not points.shape[1]:
+    if not _can_judge(points, labels):
         return labels
     clusters = _Clusters(points, labels)
     # A broad cluster behind several groups belongs to none of them, and would chain them together.
@@ -52,11 +55,33 @@ def joined(points: np.ndarray, labels: np.ndarray, num_groups: int | None = None
     return compact(found)
 
 
+@blas.one_thread()
+def behind(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """For each cluster of each of the (draw, n) labels in turn, whether it lies behind another.
+
+    None does unless most of the first draws have a background, which lies behind several.
+    """
+    rows = slice(None, None, draws.size // _SEARCHED_LABELS + 1)
+
+    def covered(draw: np.ndarray) -> np.ndarray:
+        counts, labels = np.zeros(int(draw.max()) + 1, int), compact(draw[rows])
+        if _can_judge(points, labels):
+            counts[np.unique(draw[rows])] = _Clusters(points[rows], labels).covers().sum(1)
+        return counts
+
+    if np.median([covered(draw).max() for draw in draws[:_FIRST_DRAWS]]) < 2:
+        return np.zeros((draws.max(1).astype(int) + 1).sum(), bool)
+    return np.concatenate([covered(draw) for draw in draws]) > 0
+
+
+def _can_judge(points: np.ndarray, labels: np.ndarray) -> bool:
+    """Where most rows are alone there is no spread to judge a gap by."""
+    return bool(0 < labels.max() < min(len(labels) / 2, _MOST_CLUSTERS) and points.shape[1])
+
+
 class _Clusters:
     def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
-        self.moments = Moments.by_label(points, labels)
-        members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-        self.samples = [points[rows[:: len(rows) // _SAMPLED_ROWS + 1]] for rows in members]
+        self.points, self.labels, self.moments = points, labels, Moments.by_label(points, labels)
         (self.n, self.d), (sizes, _, scatters) = points.shape, self.moments
         # Each column's variance in a typical row's cluster, which small clusters are drawn towards.
         pooled = scatters.sum(0) / max(self.n - len(sizes), 1)
@@ -121,6 +146,12 @@ class _Clusters:
             measure(np.minimum(others, a), np.maximum(others, a))
         return groups
 
+    @functools.cached_property
+    def _samples(self) -> list[np.ndarray]:
+        """Some rows of each cluster."""
+        members = (np.flatnonzero(self.labels == k) for k in range(len(self.covariances)))
+        return [self.points[rows[:: len(rows) // _SAMPLED_ROWS + 1]] for rows in members]
+
     def _covariances(self, moments: Moments, which: slice | np.ndarray = slice(None)) -> np.ndarray:
         weight = self.d + 2
         total = moments.scatters[which] + weight * self.usual
@@ -162,7 +193,7 @@ class _Clusters:
         squares, weights = [], []
         for name in (a, b):
             own = np.flatnonzero(groups == name)
-            rows, counts = [self.samples[k] for k in own], [len(self.samples[k]) for k in own]
+            rows, counts = [self._samples[k] for k in own], [len(self._samples[k]) for k in own]
             squares.append(np.square((np.vstack(rows) - both.means) @ whitener.T).sum(1))
             weights.append(np.repeat(self.moments.sizes[own] / counts, counts))
         bar = separation.bar(larger, smaller, self.n, self.d)

@@ -5,26 +5,42 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpjax.core import checks
-from dpjax.partitions.draws import LabelDraws, by_size
+from dpjax.partitions.draws import LabelDraws, best_matches, by_size
 from dpjax.partitions.losses import named, sums_by_draw
 
+NEARLY_ALL = 0.9
 _MOST_MATRIX_ROWS = 20_000
 
 
-def matches(labels: Any, partition: Any, skip_broad: bool = False) -> np.ndarray:
+def matches(labels: Any, partition: Any, behind: np.ndarray | None = None) -> np.ndarray:
     """For each cluster of each draw in turn, the cluster of `partition` that holds most of it.
 
-    With `skip_broad` it is −1 for one that is spread over several, and holds none nearly whole.
+    Given which of them lie `behind` tighter ones, it is −1 for a background: one of those that is
+    not nearly all in one group, or any that is spread over several and holds none nearly whole.
     """
     draws, units = LabelDraws.beside(labels, partition)
     table = draws.table(units)
-    found = np.asarray(table.argmax(axis=1)).ravel()
-    if skip_broad:
+    found = best_matches(table)
+    if behind is not None:
         of_group = table.multiply(1 / np.bincount(units, draws.weights)).max(axis=1).toarray()
-        spread = 2 * table.max(axis=1).toarray().ravel() < draws.sizes
-        broad = spread & (of_group.ravel() < 0.9)
+        share = table.max(axis=1).toarray().ravel() / draws.sizes
+        broad = (behind & (share < NEARLY_ALL)) | ((share < 0.5) & (of_group.ravel() < NEARLY_ALL))
         found = np.where(broad & np.isin(found, found[~broad]), -1, found)
     return found
+
+
+def renamed(labels: np.ndarray, partition: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """(draw, n) labels with each cluster renamed as its match; with none, its rows keep theirs."""
+    counts, found = labels.max(1).astype(int) + 1, np.empty_like(labels)
+    for out, draw, first in zip(found, labels, counts.cumsum() - counts, strict=True):
+        out[:] = matches[first:][draw]
+        np.copyto(out, partition, "unsafe", where=out < 0)
+    return found
+
+
+def agreement(labels: np.ndarray, partition: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """For each point, the share of the `renamed` draws that have it where `partition` does."""
+    return np.asarray((renamed(labels, partition, matches) == partition).mean(0))
 
 
 def certainty(labels: Any, partition: Any) -> np.ndarray:
@@ -33,8 +49,7 @@ def certainty(labels: Any, partition: Any) -> np.ndarray:
     A drawn cluster matches the cluster of `partition` with which it shares most points.
     """
     draws, units = LabelDraws.beside(labels, partition)
-    drawn = draws.matches(units).astype(np.int32)[draws.labels + draws.offsets[:, None]]
-    return (drawn == units).mean(0)[draws.unit]
+    return agreement(draws.labels, units, best_matches(draws.table(units)))[draws.unit]
 
 
 def coclustering(labels: Any) -> np.ndarray:

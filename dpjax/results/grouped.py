@@ -18,7 +18,6 @@ from dpjax.results import comparison
 T = TypeVar("T")
 
 _JOINED_DRAWS = (8, 48)  #: the fewest and the most whose clusters are joined into groups
-_NEARLY_ALL = 0.9
 _JOINING_WORK = 2e8
 
 
@@ -95,7 +94,7 @@ class Grouped(abc.ABC):
         """The posterior probability that each row belongs to its group in `partition`."""
 
         def compute() -> np.ndarray:
-            return np.asarray((self.matched_draws(loss=loss) == self.partition(loss=loss)).mean(0))
+            return uncertainty.agreement(self.label_draws, *self._grouping(loss))
 
         return self._once(compute, "certainty", loss).copy()
 
@@ -153,23 +152,30 @@ class Grouped(abc.ABC):
                 return Grouping(labels, uncertainty.matches(draws, labels))
             joined = self._joined_draws
             labels = groups.settled(joined, estimate_partition(joined, loss=self.default_loss))
-            matches = uncertainty.matches(draws, labels, skip_broad=joined is not draws)
-            return self._most_probable(Grouping(labels, matches))
+            behind = None
+            if joined is not draws and labels.any():
+                behind = joining.behind(self._points, draws)
+            return self._most_probable(Grouping(labels, uncertainty.matches(draws, labels, behind)))
 
         return self._once(compute, "grouping", loss)
+
+    @functools.cached_property
+    def _points(self) -> np.ndarray:
+        assert self._positions is not None
+        return joining.in_few_columns(self._positions)
 
     @functools.cached_property
     def _joined_draws(self) -> np.ndarray:
         num_groups = self.grouping if isinstance(self.grouping, int) else None
         if not (num_groups or self.joins_clusters) or self._positions is None:
             return self.label_draws
-        points, draws = joining.in_few_columns(self._positions), self.label_draws
+        points, draws = self._points, self.label_draws
         (n, d), clusters = points.shape, float(draws[0].max()) + 1
         count = np.clip(_JOINING_WORK / ((d + 8) ** 2 * (n + clusters**2 * d)), *_JOINED_DRAWS)
         joined = np.stack(
             [joining.joined(points, draw, num_groups) for draw in draws[: int(count)]]
         )
-        is_one = np.median([np.bincount(draw).max() for draw in joined]) > _NEARLY_ALL * n
+        is_one = np.median([np.bincount(draw).max() for draw in joined]) > uncertainty.NEARLY_ALL * n
         return draws if is_one and not num_groups and self._has_classes() else joined
 
     def _once(self, compute: Callable[[], T], name: str, loss: str | None) -> T:
@@ -186,8 +192,4 @@ class Grouped(abc.ABC):
 
 def matched(draws: np.ndarray, grouping: Grouping) -> np.ndarray:
     """(draw, n) labels with each cluster renamed as its group; with none, its rows keep theirs."""
-    counts, found = draws.max(1).astype(int) + 1, np.empty_like(draws)
-    for out, draw, first in zip(found, draws, counts.cumsum() - counts, strict=True):
-        out[:] = grouping.matches[first:][draw]
-        np.copyto(out, grouping.labels, "unsafe", where=out < 0)
-    return found
+    return uncertainty.renamed(draws, *grouping)
