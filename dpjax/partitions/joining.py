@@ -153,7 +153,7 @@ class _Clusters:
         return [self.points[rows[:: len(rows) // _SAMPLED_ROWS + 1]] for rows in members]
 
     def _covariances(self, moments: Moments, which: slice | np.ndarray = slice(None)) -> np.ndarray:
-        weight = self.d + 2
+        weight = separation.usual_rows(self.d)
         total = moments.scatters[which] + weight * self.usual
         total += 1e-12 * total * np.eye(self.d)
         return np.asarray(total / (moments.sizes[which] - 1 + weight)[:, None, None])

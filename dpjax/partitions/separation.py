@@ -37,6 +37,11 @@ class Contrast(NamedTuple):
         return cls((lines[..., 0] * gaps).sum(1) / sds.sum(0), lines[..., 0] / sds[0, :, None], across)
 
 
+def usual_rows(d: int) -> int:
+    """How many rows of the usual covariance a group's own is blended with."""
+    return d + 2
+
+
 def bar(
     larger: np.ndarray, smaller: np.ndarray, n: int, d: int, skew: np.ndarray | float = 0.0
 ) -> np.ndarray:
@@ -44,12 +49,14 @@ def bar(
 
     It is that of a Gaussian cut in those shares, and the luck of the smaller piece: m rows that
     were picked out of n lie apart by about √(log(n / m) / m) in each direction. In the one along
-    which the larger piece has this `skew`, its own rows reach further.
+    which the larger piece has this `skew`, its own rows reach further. The bar rises again
+    where the rows are few for fitting a direction to them.
     """
     balance = 4 * larger * smaller / (larger + smaller) ** 2
     directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
     luck = np.sqrt(directions * np.log(n / smaller) / smaller)
-    return np.asarray(HALVES * balance**-_UNEVEN + luck)
+    fitted = 1 - d / (larger + smaller + 2 * usual_rows(d))
+    return np.asarray((HALVES * balance**-_UNEVEN + luck) / fitted)
 
 
 def credit(across: np.ndarray) -> np.ndarray:
