@@ -8,10 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-HALVES = math.sqrt(2 / (math.pi - 2))  #: the separation of a Gaussian's halves, 1.32
-_UNEVEN = 0.15  #: the power of the shares that follows a Gaussian's uneven cuts
-_ACROSS = 0.75  #: the power of the ratio of widths by which the bar is lowered
+_ACROSS = 0.6  #: the power of the ratio of widths that multiplies a separation
 _WIDEST = 0.5  #: the largest log ratio that counts, as tails are wider than cores
 MOST_SKEW = 2.0  #: an exponential's
 
@@ -34,7 +33,9 @@ class Contrast(NamedTuple):
             share = (sds[1] / sds.sum(0))[:, None, None]
         volumes = (np.linalg.slogdet(first)[1] - np.linalg.slogdet(second)[1]) / 2
         across = np.abs(volumes - np.log(sds[0] / sds[1])) / gaps.shape[1]
-        return cls((lines[..., 0] * gaps).sum(1) / sds.sum(0), lines[..., 0] / sds[0, :, None], across)
+        return cls(
+            (lines[..., 0] * gaps).sum(1) / sds.sum(0), lines[..., 0] / sds[0, :, None], across
+        )
 
 
 def usual_rows(d: int) -> int:
@@ -42,21 +43,27 @@ def usual_rows(d: int) -> int:
     return d + 2
 
 
+def of_a_cut(share: np.ndarray) -> np.ndarray:
+    """The separation of the two pieces of a Gaussian that is cut there: 1.32 for its halves."""
+    at = ndtri(share)
+    below, above = np.exp(-(at**2) / 2) / math.sqrt(2 * math.pi) / np.array([share, 1 - share])
+    sds = np.sqrt(1 - below * (below + at)) + np.sqrt(1 - above * (above - at))
+    return np.asarray((below + above) / sds)
+
+
 def bar(
     larger: np.ndarray, smaller: np.ndarray, n: int, d: int, skew: np.ndarray | float = 0.0
 ) -> np.ndarray:
     """The separation that two pieces of one group can have, with these of n rows in d columns.
 
-    It is that of a Gaussian cut in those shares, and the luck of the smaller piece: m rows that
-    were picked out of n lie apart by about √(log(n / m) / m) in each direction. In the one along
-    which the larger piece has this `skew`, its own rows reach further. The bar rises again
-    where the rows are few for fitting a direction to them.
+    It is that of a cut, and the luck of the smaller piece: the error of its mean, times how freely
+    its rows were picked. In the direction in which the larger piece has this `skew`, its own rows
+    reach further. Both grow where the rows are few for fitting a direction to them.
     """
-    balance = 4 * larger * smaller / (larger + smaller) ** 2
     directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
-    luck = np.sqrt(directions * np.log(n / smaller) / smaller)
-    fitted = 1 - d / (larger + smaller + 2 * usual_rows(d))
-    return np.asarray((HALVES * balance**-_UNEVEN + luck) / fitted)
+    luck = np.sqrt(directions / smaller) * np.log(n / smaller) / 2
+    spare = 1 - d / (larger + smaller + 2 * usual_rows(d))
+    return np.asarray((of_a_cut(smaller / (larger + smaller)) + luck) / spare)
 
 
 def credit(across: np.ndarray) -> np.ndarray:
@@ -65,7 +72,7 @@ def credit(across: np.ndarray) -> np.ndarray:
 
 
 def in_radius(squares: list[np.ndarray], weights: list[np.ndarray]) -> float:
-    """The separation of two groups in log distance from their centre, from weighted rows of each."""
+    """The separation of two groups in log radius, from the squared radii of weighted rows."""
     logs = [np.log(own + 1e-9) for own in squares]
     means = [np.average(own, weights=w) for own, w in zip(logs, weights, strict=True)]
     sds = [math.sqrt(np.cov(own, aweights=w)) for own, w in zip(logs, weights, strict=True)]

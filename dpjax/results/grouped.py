@@ -175,7 +175,9 @@ class Grouped(abc.ABC):
         joined = np.stack(
             [joining.joined(points, draw, num_groups) for draw in draws[: int(count)]]
         )
-        is_one = np.median([np.bincount(draw).max() for draw in joined]) > uncertainty.NEARLY_ALL * n
+        is_one = (
+            np.median([np.bincount(draw).max() for draw in joined]) > uncertainty.NEARLY_ALL * n
+        )
         return draws if is_one and not num_groups and self._has_classes() else joined
 
     def _once(self, compute: Callable[[], T], name: str, loss: str | None) -> T:
