@@ -170,6 +170,31 @@ def test_field_counts_that_read_two_ways_are_refused(load, text, message):
         load(text)
 
 
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+@pytest.mark.parametrize("tag", ["A|B|C", "a;b"])
+@pytest.mark.parametrize("header", [True, False])
+def test_a_bar_in_every_row_need_not_be_the_separator(load, separator, tag, header):
+    text = csv(SHELLS.assign(**{"gene|id": tag}), sep=separator, header=header)
+    np.testing.assert_array_equal(load(text).values, SHELLS)
+
+
+@pytest.mark.parametrize("separator", ["|", ";"])
+def test_numbers_in_prose_or_with_commas_leave_the_separator_alone(load, separator):
+    frame = SHELLS.assign(**{"lot, or batch": "from lot 2024010112345678"})
+    for mark in ".,":
+        found = load(csv(frame, sep=separator, decimal=mark), decimal=mark)
+        pd.testing.assert_frame_equal(found.values, SHELLS)
+
+
+def test_a_title_with_a_word_for_each_spaced_column(load):
+    found = load("Shell survey\n" + csv(SHELLS, sep=" "))
+    pd.testing.assert_frame_equal(found.values, SHELLS)
+    assert found.notes[0] == "Rows skipped as titles or comments: 1."
+    for second in ("(mm) (mm)", "lost lost"):
+        with pytest.raises(ValueError, match="row 2, column 'Length' holds"):
+            load(f"Length Width\n{second}\n" + csv(SHELLS, sep=" ", header=False))
+
+
 def test_text_that_starts_like_parquet(load):
     frame = SHELLS.set_axis(["PAR1", "PAR2"], axis=1)
     pd.testing.assert_frame_equal(load(csv(frame)).values, frame)

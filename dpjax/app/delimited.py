@@ -43,7 +43,14 @@ def _find_separator(text: str, decimal: str | None) -> str:
     body = lines[(len(lines) + 1) // 3 :]
     # Commas and spaces also occur inside cells, so they yield to a mark that is in as many lines.
     spread = {mark: sum(mark in line for line in lines) for mark in "\t;|, "}
-    marks = [mark for mark in "\t;|" if spread[mark] >= max(spread[","], len(body))] or spread
+    # Bars and semicolons may too, as in "A|B", so they yield to one that sets more numbers free.
+    free = {mark: _in_numbers(body[:20], mark) for mark in spread}
+    for mark in ";|":
+        rivals = "\t;," if free[mark] else "\t;, "  # prose has numbers among spaces
+        if any(spread[own] >= spread[mark] and free[own] > free[mark] for own in rivals):
+            spread[mark] = 0
+    marks = [mark for mark in "\t;|" if spread[mark] >= max(spread[","], len(body))]
+    marks = marks or [mark for mark in spread if spread[mark] or mark == ","]
     sample = _DECIMAL_COMMA.sub("1.5", "\n".join(body)[:20_000])
     dialect = clevercsv.Detector().detect(re.sub(r"[^\s\w,;|.+-]", "", sample), delimiters=marks)
     mark = (dialect and dialect.delimiter) or _ONE_COLUMN
@@ -57,6 +64,12 @@ def _find_separator(text: str, decimal: str | None) -> str:
         raise ValueError(f"{body[0]!r} could be one number or two columns; set --decimal")
     repeats = len({line.split(mark)[0] for line in body}) < len(body)  # as row names would not
     return _ONE_COLUMN if mark == " " and heading and repeats else mark
+
+
+def _in_numbers(lines: list[str], mark: str) -> int:
+    """How many characters of these lines are in numbers, once they are split at `mark`."""
+    cells = (cell.strip() for line in lines for cell in line.split(mark)[:100])
+    return sum(len(cell) for cell in cells if is_number(cell))
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, tuple[str, ...]]]:

@@ -13,9 +13,12 @@ _numbers, _words = (np.vectorize(test, otypes=[bool]) for test in (is_number, is
 
 
 def locate(
-    grid: DataFrame, header: bool | None, quoted: bool, notes: list[str]
+    grid: DataFrame, header: bool | None, quoted: bool, spaced: bool, notes: list[str]
 ) -> tuple[dict[int, str], Index]:
-    """The names, and the rows of data. Absent fields are NA. `quoted` rows start with a quote."""
+    """The names, and the rows of data. Absent fields are NA.
+
+    `quoted` rows start with a quote, and `spaced` ones were split at spaces.
+    """
     fields, text = grid.count(axis=1), grid.fillna("")
     filled = (text != "").sum(axis=1)[lambda count: count > 0]
     first = text[0][filled.index]
@@ -23,7 +26,7 @@ def locate(
     comment = alone | first.str.match("#[ #]|#$|sep=")
     if (rows := first.index[~comment]).empty:
         raise ValueError("it is empty")
-    top, names, numeric = _start(grid.loc[rows[:200]], header, quoted)
+    top, names, numeric = _start(grid.loc[rows[:200]], header, quoted, spaced)
     if (rows := rows[rows > top if names else rows >= top]).empty:
         raise ValueError("it has a header but no rows")
     body, usual = text.loc[rows], fields[rows].mode().max()
@@ -49,7 +52,9 @@ def locate(
     return dict(enumerate(names)), rows
 
 
-def _start(head: DataFrame, header: bool | None, quoted: bool) -> tuple[int, list[str], np.ndarray]:
+def _start(
+    head: DataFrame, header: bool | None, quoted: bool, spaced: bool
+) -> tuple[int, list[str], np.ndarray]:
     """The first row of the table, its names if it is a header, and the columns of numbers."""
     text, fields = np.array(head.fillna(""), object), np.array(head.count(axis=1))
     short = np.flatnonzero(fields != fields[-1]).max(initial=0)
@@ -73,6 +78,8 @@ def _start(head: DataFrame, header: bool | None, quoted: bool) -> tuple[int, lis
         blanks = head.index - np.arange(len(text))
         misfit = (fields > np.median(fields)) | ~filled[:, 1:].all(1)
         prose = [used.sum() == 1 and " " in cell for cell in text[:, 0]]
+        if spaced and text[above[0], 0][:1].isupper() and _are_names(text[above[-1], used]):
+            prose = [r < above[-1] for r in range(len(text))]  # spaces cut a title into cells too
         best = min(above, key=lambda r: (-blanks[r], has_number[r], misfit[r], prose[r]))
         apart = misfit[best] or blanks[row] > blanks[best]
         if not apart or (named is False and header is not False):
@@ -98,6 +105,11 @@ def _are_labels(text: np.ndarray, corner: str) -> bool | None:
     if counts and top[0] == 0 and (not corner or (len(top) > 1 and unlike.all())):
         return True  # the default labels of pandas
     return None if counts or years or (len(x) > 5 and unlike.mean() > 0.5) else False
+
+
+def _are_names(cells: np.ndarray) -> bool:
+    """Whether a row of words could name the columns: they all differ, and start with letters."""
+    return len(set(cells)) == len(cells) and all(cell[:1].isalpha() for cell in cells)
 
 
 def _has_row_names(text: np.ndarray, quoted: bool) -> bool:

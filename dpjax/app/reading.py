@@ -33,7 +33,7 @@ def read_table(path: Path, data: Data) -> Table:
             grid, separator = delimited.read(content, data, notes)
         text = grid if separator else grid.apply(cells.shown)
         quoted = isinstance(content, bytes) and 2 * content.count(b'\n"') > content.count(b"\n")
-        names, rows = layout.locate(text, data.header, quoted, notes)
+        names, rows = layout.locate(text, data.header, quoted, separator == " ", notes)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from error
     kept = [j for j in grid if names.get(j) or (text[j][rows] != "").any()]
