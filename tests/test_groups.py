@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 import dpjax
-from dpjax.partitions import groups, joining, uncertainty
+from dpjax.partitions import groups, joining, separation, uncertainty
 from dpjax.results import comparison
 from dpjax.results.groups import well_matched
 
@@ -49,7 +49,75 @@ def test_a_broad_cluster_is_shared_out_among_the_groups_before_it():
     points = rng.normal(np.array([-5, 0, 5, 0])[labels], np.array([0.5, 0.5, 0.5, 5])[labels])
     found = joining.joined(points[:, None], labels)
     assert dpjax.adjusted_rand_index(found, np.digitize(points, [-2.5, 2.5])) > 0.97
-    assert uncertainty.matches([labels], found, skip_broad=True).tolist() == [0, 1, 2, -1]
+    behind = joining.behind(points[:, None], labels[None])
+    assert uncertainty.matches([labels], found, behind).tolist() == [0, 1, 2, -1]
+
+
+def test_a_background_that_holds_a_whole_group_still_stands_for_none():
+    """In the second draw it has the third group, and would draw the others' outskirts to that."""
+    rng, first = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [300, 300, 400, 600])
+    points = rng.normal(np.array([-3, 0, 3, 1])[first], np.array([0.3, 0.3, 0.3, 4])[first])[
+        :, None
+    ]
+    draws, found = np.stack([first, np.minimum(first, 2)]), np.digitize(points[:, 0], [-1.5, 1.5])
+    matches = uncertainty.matches(draws, found, joining.behind(points, draws))
+    assert matches.tolist() == [0, 1, 2, -1, 0, 1, -1]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.2, 0.01])
+def test_the_bar_starts_from_a_cut_gaussian(share):
+    pieces = [
+        stats.truncnorm(*ends) for ends in np.sort([[-9, 9], [stats.norm.ppf(share)] * 2], 0).T
+    ]
+    expected = abs(pieces[0].mean() - pieces[1].mean()) / (pieces[0].std() + pieces[1].std())
+    assert separation.of_a_cut(np.array([share])) == pytest.approx(expected)
+
+
+def test_classes_that_differ_in_spread_stay_apart_but_the_shells_of_one_do_not():
+    rng, labels = np.random.default_rng(0), np.arange(2_000) % 2
+    noise = rng.normal(size=(2_000, 20))
+    np.testing.assert_array_equal(joining.joined(noise * (1 + labels[:, None]), labels), labels)
+    heavy = noise / np.sqrt(rng.chisquare(4, (2_000, 1)))
+    shells = np.square(heavy).sum(1) * rng.lognormal(0, 0.3, 2_000)
+    assert count(joining.joined(heavy, np.digitize(shells, np.quantile(shells, [0.5, 0.9])))) == 1
+
+
+@pytest.mark.parametrize(("width", "expected"), [(1, 1), (1.8, 2)])
+def test_a_difference_in_width_across_the_gap_counts(width, expected):
+    rng, labels = np.random.default_rng(0), np.arange(2_000) % 2
+    points = rng.normal(size=(2_000, 4)) * np.array([[1] * 4, [1] + [width] * 3])[labels]
+    assert count(joining.joined(points + 2.4 * labels[:, None] * np.eye(4)[0], labels)) == expected
+
+
+def test_lumps_in_a_skewed_tail_are_joined():
+    """The tail is cut at its widest gap, as a draw would cut it."""
+    found = []
+    for seed in range(40):
+        points = np.sort(np.random.default_rng(seed).lognormal(size=300))
+        cuts = [120, 220, 270, 286 + np.diff(points[285:297]).argmax()]
+        found.append(count(joining.joined(points[:, None], np.digitize(np.arange(300), cuts))))
+    assert found.count(1) >= 36
+
+
+def test_few_rows_cut_in_many_columns_are_mostly_joined():
+    tables = np.random.default_rng(0).normal(size=(40, 60, 12))
+    found = [count(joining.joined(points, (points[:, 0] > 0).astype(int))) for points in tables]
+    assert found.count(1) >= 28
+
+
+def test_the_tiles_of_long_groups_are_joined():
+    """Each of ten takes five clusters, which are better separated than a Gaussian's halves."""
+    rng, truth, along = np.random.default_rng(0), np.arange(3_000) % 10, np.arange(3_000) / 600
+    points = rng.normal(size=(3_000, 16)) + 3 * along[:, None] * np.eye(16)[0]
+    shapes, means = np.eye(16) + rng.normal(0, 0.15, (10, 16, 16)), rng.normal(0, 12, (10, 16))
+    points = np.einsum("nij,nj->ni", shapes[truth], points) + means[truth]
+    np.testing.assert_array_equal(joining.joined(points, 5 * truth + along.astype(int)), truth)
+
+
+def test_many_small_groups_of_one_shape_do_not_chain():
+    rng, labels = np.random.default_rng(0), np.arange(240) % 30
+    points = rng.normal(0, 2.5, (30, 9))[labels] + rng.normal(size=(240, 9))
+    assert dpjax.adjusted_rand_index(joining.joined(points, labels), labels) > 0.95
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30), st.integers(1, 6))

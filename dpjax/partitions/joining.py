@@ -147,6 +147,10 @@ class _Clusters:
         return groups
 
     @functools.cached_property
+    def _bar(self) -> separation.Bar:
+        return separation.Bar.among(self.moments, np.linalg.inv(np.linalg.cholesky(self.usual)))
+
+    @functools.cached_property
     def _samples(self) -> list[np.ndarray]:
         """Some rows of each cluster."""
         members = (np.flatnonzero(self.labels == k) for k in range(len(self.covariances)))
@@ -167,10 +171,10 @@ class _Clusters:
             pooled.means[b] - pooled.means[a], *(self._covariances(pooled, k) for k in (a, b))
         )
         shown, skew = plain * separation.credit(across), np.zeros(len(a))
-        sizes = pooled.sizes[a], pooled.sizes[b], self.n, self.d
-        matters = shown < separation.bar(*sizes, separation.MOST_SKEW)
+        sizes = pooled.sizes[a], pooled.sizes[b]
+        matters = shown < self._bar(*sizes, separation.MOST_SKEW)
         skew[matters] = self._skews(pooled, groups, a[matters], direction[matters])
-        return shown / separation.bar(*sizes, skew), plain
+        return shown / self._bar(*sizes, skew), plain
 
     def _skews(
         self, pooled: Moments, groups: np.ndarray, names: np.ndarray, directions: np.ndarray
@@ -196,5 +200,4 @@ class _Clusters:
             rows, counts = [self._samples[k] for k in own], [len(self._samples[k]) for k in own]
             squares.append(np.square((np.vstack(rows) - both.means) @ whitener.T).sum(1))
             weights.append(np.repeat(self.moments.sizes[own] / counts, counts))
-        bar = separation.bar(larger, smaller, self.n, self.d)
-        return float(separation.in_radius(squares, weights) / bar)
+        return float(separation.in_radius(squares, weights) / self._bar(larger, smaller))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from dpjax.core.moments import Moments
+
 _ACROSS = 0.6  #: the power of the ratio of widths that multiplies a separation
 _WIDEST = 0.5  #: the largest log ratio that counts, as tails are wider than cores
 MOST_SKEW = 2.0  #: an exponential's
@@ -51,19 +53,37 @@ def of_a_cut(share: np.ndarray) -> np.ndarray:
     return np.asarray((below + above) / sds)
 
 
-def bar(
-    larger: np.ndarray, smaller: np.ndarray, n: int, d: int, skew: np.ndarray | float = 0.0
-) -> np.ndarray:
-    """The separation that two pieces of one group can have, with these of n rows in d columns.
+class Bar(NamedTuple):
+    """The separation that two pieces of one group can have, among n rows in d columns."""
 
-    It is that of a cut, and the luck of the smaller piece: the error of its mean, times how freely
-    its rows were picked. In the direction in which the larger piece has this `skew`, its own rows
-    reach further. Both grow where the rows are few for fitting a direction to them.
-    """
-    directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
-    luck = np.sqrt(directions / smaller) * np.log(n / smaller) / 2
-    spare = 1 - d / (larger + smaller + 2 * usual_rows(d))
-    return np.asarray((of_a_cut(smaller / (larger + smaller)) + luck) / spare)
+    n: int
+    d: int
+    variety: float  #: the share of the differences between the clusters' shapes that is not chance
+
+    @classmethod
+    def among(cls, moments: Moments, whitener: np.ndarray) -> "Bar":
+        """For clusters with these moments. `whitener` makes their usual covariance the identity."""
+        (sizes, means, scatters), rows = moments, np.maximum(moments.sizes - 1, 1)
+        d, shapes = means.shape[1], whitener @ scatters @ whitener.T / rows[:, None, None]
+        spread = (sizes - 1) @ np.square(shapes - np.eye(d)).sum((1, 2))
+        by_chance = max((sizes > 1).sum() - 1, 1) * d * (d + 1)
+        return cls(int(sizes.sum()), d, float(1 - by_chance / max(spread, by_chance)))
+
+    def __call__(
+        self, larger: np.ndarray, smaller: np.ndarray, skew: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """For pieces of these sizes: the separation of a cut, and the luck of the smaller piece.
+
+        Luck is the error of its mean, times how freely its rows were picked: from the pair if all
+        clusters have one shape, and from the whole table if each bends to its rows. In the
+        direction in which the larger piece has this `skew`, its own rows reach further. The sum
+        grows where the rows are few for fitting a direction to them.
+        """
+        n, d, both = self.n, self.d, larger + smaller
+        directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
+        freedom = np.log(both / smaller) + self.variety * np.log(n / both)
+        luck = np.sqrt(directions / smaller) * freedom / 2
+        return np.asarray((of_a_cut(smaller / both) + luck) / (1 - d / (both + 2 * usual_rows(d))))
 
 
 def credit(across: np.ndarray) -> np.ndarray:
