@@ -226,9 +226,9 @@ def best_place(groups: Sequence[Sequence[Run]], device: str) -> Placement:
 
 
 def _likely_sweeps(length: Length) -> float:
-    """With targets, the geometric mean of the fewest and the most."""
+    """Where the length adapts, the geometric mean of the fewest and the most."""
     assert length.num_samples and length.max_samples
-    most = length.max_samples if length.target_rhat else length.num_samples
+    most = length.max_samples if length.target_rhat or length.budget else length.num_samples
     return (length.num_warmup or 0) + (length.num_samples * most) ** 0.5
 
 

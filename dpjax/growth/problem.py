@@ -8,6 +8,7 @@ import numpy as np
 
 from dpjax.core import device
 from dpjax.core.linalg import pack
+from dpjax.core.placement import Cost
 from dpjax.engine.batch import Draws
 from dpjax.engine.length import Length
 from dpjax.engine.problem import Generators, Problem, Starts, signature
@@ -23,7 +24,6 @@ from dpjax.growth.units import Units
 from dpjax.process.prior import PartitionPrior
 from dpjax.samplers.kernel import Kernel
 from dpjax.samplers.slice import capacity_for
-from dpjax.samplers.slots import vector_lanes
 from dpjax.samplers.starts import scattered_labels
 
 _FLOAT32_SQUARES = 3e4  #: the largest term of a quadratic form at which float32 is accurate
@@ -58,6 +58,8 @@ class GrowthProblem(Problem):
         self.dtype: Any = np.float64 if largest > _FLOAT32_SQUARES else np.float32
         self.draw_bytes = self.n * (2 + 16 * (size + 1))
         self.lane_bytes = 40 * (size + 3) * (len(cohort.time) + self.n * (size + 20))
+        work = (self.n + len(cohort.time) / 30) * (size + 1)
+        self.cost = Cost(work * 1e-7, work * 3e-9, 200)
         samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 3_000))
         self.default_length = Length(
             num_chains=4,
@@ -67,9 +69,6 @@ class GrowthProblem(Problem):
             target_rhat=1.01,
             max_samples=int(np.clip(1e9 // len(cohort.time), samples, 128 * samples)),
         )
-
-    def num_lanes(self, num_chains: int) -> int:
-        return vector_lanes(num_chains, self.lane_bytes) if device.is_wide() else 1
 
     def likeness(self, model: GrowthModel) -> Hashable | None:
         return (signature(model, model.process), self.random_knots) if device.is_wide() else None

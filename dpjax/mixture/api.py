@@ -18,9 +18,8 @@ from dpjax.mixture.problem import (
     CollapsedProblem,
     Mixture,
     MixtureProblem,
-    SliceProblem,
-    VariationalProblem,
 )
+from dpjax.mixture.searched import SliceProblem, VariationalProblem
 from dpjax.process.pitman_yor import PitmanYor, chosen
 from dpjax.process.prior import PartitionPrior
 

@@ -17,7 +17,8 @@ from numpyro.infer.util import log_density
 from dpjax.core import checks, device
 from dpjax.core.random import Stream
 from dpjax.mixture import truncated
-from dpjax.mixture.problem import Mixture, SearchedProblem
+from dpjax.mixture.problem import Mixture
+from dpjax.mixture.searched import SearchedProblem
 from dpjax.process.laws import MOST_COMPONENTS, truncation_for
 from dpjax.process.pitman_yor import PitmanYor
 from dpjax.process.prior import OFF, PartitionPrior

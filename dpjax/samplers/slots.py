@@ -21,10 +21,6 @@ from dpjax.core.linalg import lead
 _MOST_APART = 64
 
 
-def vector_lanes(num_chains: int, lane_bytes: int) -> int:
-    return num_chains
-
-
 def in_use(num_clusters: Array, capacity: int) -> Array:
     """The `top` that gives every lane an empty slot, if there is room."""
     return jnp.minimum(num_clusters.max() + 1, capacity)
