@@ -58,7 +58,9 @@ class _Instruction(NamedTuple):
 
     @property
     def size(self) -> int:
-        arrays = re.findall(r"(pred|[a-z]+\d+)\[([\d,]*)\]", self.shape)
+        """In bytes. A library call's scratch space is left out."""
+        shape = re.sub(r"s8\[\d+\]", "", self.shape) if "call" in self.operation else self.shape
+        arrays = re.findall(r"(pred|[a-z]+\d+)\[([\d,]*)\]", shape)
         return sum(
             int(re.sub(r"\D", "", kind) or 8) // 8 * math.prod(map(int, re.findall(r"\d+", axes)))
             for kind, axes in arrays
@@ -161,7 +163,7 @@ def _all() -> None:
     with device.wide(True):
         _urns()
         with jax.enable_x64(True):
-            for job in JOBS + _COUNTED_ONLY:
+            for job in JOBS[:-1] + _COUNTED_ONLY:
                 _sweeps(job)
 
 
