@@ -17,7 +17,7 @@ from dpjax.results import files
 _UNCOMPARED = ("data", "observed", "device")
 _UNSHOWN = ("checkpoint_seconds", "device")
 #: The first release with today's checkpoints. Change it with the batches, states or random streams.
-_LAYOUT = "dpjax 0.2.0"
+_LAYOUT = "dpjax 0.3.0"
 
 
 def manifest_of(config: Config, parts: list[Part], runs: list[Any]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ _SHOWN = {
     "ess_bulk": "ESS",
     "r_hat": "R-hat",
     "log_evidence": "log evidence",
+    "loo": "leave-one-out",
     "ari_to_truth": "ARI",
 }
 

@@ -66,7 +66,8 @@ def fit_mixture(
         process: in place of those two, a `PitmanYor` or a `FiniteMixture`.
         method: "collapsed" or "slice" (exact; "auto" picks one), "nuts" (a checked truncation),
             "variational" or "svi" (approximate).
-        num_chains, num_warmup, num_samples: chosen from the data and the device if left out.
+        num_chains, num_warmup, num_samples: chosen from the data and the device if left out. By
+            default the draws double until the diagnostics pass, for about a minute at most.
         target_ess, target_rhat, max_samples: double the draws until every scalar meets the
             targets, or each chain has `max_samples` (by default 16 × `num_samples`).
         device: "cpu", "gpu", or "auto" for the one that is estimated to be faster. The fit's

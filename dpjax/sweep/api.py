@@ -26,7 +26,8 @@ def sweep_mixture(
     """Fit one mixture at each concentration. Options are those of `fit_mixture`.
 
     All values and chains share one compilation. A value's chains do not depend on which other
-    values are swept, so they equal those of `fit_mixture` with the same key, method and device.
+    values are swept, so they equal those of `fit_mixture` with the same key, method and device, as
+    far as both go.
     """
     seed = key_words(key)
     grid = checks.grid("concentration", concentrations)
