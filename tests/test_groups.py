@@ -206,7 +206,8 @@ def test_a_comparison_widens_with_doubt_and_takes_text(skewed):
     labels = fit.samples["labels"].copy()
     labels[::4, :, :30] = labels[::4, :, 140:141]
     labels = np.apply_along_axis(lambda own: np.unique(own, return_inverse=True)[1], -1, labels)
-    unsure = dataclasses.replace(fit, samples=fit.samples | {"labels": labels}).compare(truth == 1)
+    doubtful = dataclasses.replace(fit, samples=fit.samples | {"labels": labels})
+    unsure = doubtful.compare(truth == 1, corrected=False)
     assert unsure.means["lower"][1] < 0.75 < 0.9 < sure["lower"][1] < sure["upper"][1]
     shares = fit.compare(np.where(truth == 2, "far", "near")).means.set_index(["category", "group"])
     assert shares.loc[("far", 2), "mean"] == pytest.approx(1, abs=0.01)

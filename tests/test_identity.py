@@ -11,6 +11,8 @@ from conftest import ROOT
 
 import dpjax
 from dpjax.app import renaming, report, runner
+from dpjax.app.config import parse_config
+from dpjax.app.plan import make_parts
 from dpjax.engine import driver
 from dpjax.engine.batch import Batch
 from dpjax.results import files
@@ -68,10 +70,31 @@ def test_released_checkpoints_are_refused_and_still_open(tmp_path, run, name):
     np.testing.assert_equal(dpjax.load_results(out)[0].samples["num_clusters"], saved)
 
 
+def test_released_checkpoints_are_read_by_their_own_schedule_and_order(tmp_path):
+    """Four columns now have another order of rows, and this warm-up is nobody's default."""
+    data = np.random.default_rng(0).normal(size=(40, 4))
+    pd.DataFrame(data, columns=list("abcd")).to_csv(tmp_path / "wide.csv", index=False)
+    out = shutil.copytree(tmp_path / "collapsed-begun", tmp_path / "wide-begun")
+    config = {"data": "wide.csv", "concentration": 1.0, "num_chains": 1}
+    (part,) = make_parts(parse_config(config, tmp_path))
+    manifest = json.loads((out / "run.json").read_text())
+    manifest |= {"config": config, "config_folder": str(tmp_path), "parts": [part.record()]}
+    (out / "run.json").write_text(json.dumps(manifest))
+    labels = (np.arange(40) % np.arange(1, 9)[:, None])[None].astype(np.int16)
+    draws = {"draw": np.arange(30), "large_draw": np.arange(0, 30, 4)}
+    draws |= {"labels": labels[..., np.random.default_rng(0).permutation(40)]}
+    draws |= {"num_clusters": np.arange(30)[None] // 4 + 1, "concentration": np.ones((1, 30))}
+    saved = {f"draws/{name}": values for name, values in draws.items()}
+    Segments(out / "checkpoints/fit", "00000").write({"progress": np.array([107, 64, 0]), **saved})
+    fit = dpjax.load_results(out)[0]
+    assert (fit.stride, fit.provenance["num_warmup"]) == (4, 77)
+    np.testing.assert_array_equal(fit.samples["labels"], labels)
+
+
 def test_released_checkpoints_give_their_effects_as_one_vector(tmp_path):
     draws = {f"draws/effect_{j}": np.full((1, 3), j) for j in range(11)}
     Segments(tmp_path, "0").write({"progress": np.array([3, 32, 0]), **draws})
-    Checkpoints(batch := Batch(None, None, None, 1, 5), tmp_path, "0").load()
+    Checkpoints(batch := Batch(None, None, None, 1, 5, None), tmp_path, "0").load()
     np.testing.assert_equal(batch.chunks, [{"effects": np.tile(np.arange(11), (1, 3, 1))}])
 
 

@@ -17,7 +17,7 @@ from dpjax.results import files
 _UNCOMPARED = ("data", "observed", "device")
 _UNSHOWN = ("checkpoint_seconds", "device")
 #: The first release with today's checkpoints. Change it with the batches, states or random streams.
-_LAYOUT = "dpjax 0.3.0"
+LAYOUT = "dpjax 0.3.0"
 
 
 def manifest_of(config: Config, parts: list[Part], runs: list[Any]) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def manifest_of(config: Config, parts: list[Part], runs: list[Any]) -> dict[str,
         "config_folder": str(config.folder),
         "versions": files.versions(),
         "device": "; ".join(dict.fromkeys(str(own._replace(reason="")) for own in places)),
-        "layout": _LAYOUT,
+        "layout": LAYOUT,
         "parts": [
             part.record() | _hashes(part, run) | {"placement": run.placement._asdict()}
             for part, run in zip(parts, runs, strict=True)

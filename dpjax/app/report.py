@@ -20,8 +20,8 @@ from dpjax.results import files
 
 _PARTS_WITH_FIGURES = 8
 _GROWTH_TITLES = {
-    "compare.csv": "Outside variables by group, over the draws, with 95% intervals",
-    "contrasts.csv": "Their differences, group less other; uncertain membership shrinks these",
+    "compare.csv": "Outside variables by group, corrected for uncertain membership; 95% intervals",
+    "contrasts.csv": "Their differences, group less other, and the chance that each is above 0",
     "outliers.csv": "Visits discounted as outliers",
 }
 

@@ -10,12 +10,12 @@ from typing import Any
 import pandas
 import xarray
 
-from dpjax.app import folder as folders
+from dpjax.app import folder as folders, identity
 from dpjax.app.config import parse_config
+from dpjax.app.earlier import earlier_fits
 from dpjax.app.plan import make_parts
 from dpjax.app.resumable import Resumable
 from dpjax.app.scores import Scores, between, compared, scores_of
-from dpjax.mixture.lengths import Minute
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.sweep.load import load
 from dpjax.sweep.result import Sweep, summary_row
@@ -132,16 +132,10 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
             if part.data and part.data.digest == records.get(part.name, {}).get("data_sha256"):
                 begun = part.in_format_1() if manifest["format_version"] == 1 else part
                 job = Resumable(part, begun.run(records[part.name]), folder)
-                if fits := _saved_fits(job):
+                is_earlier = not manifest["layout"].startswith(identity.LAYOUT)
+                if fits := earlier_fits(job) if is_earlier else job.saved_fits():
                     results.in_memory[part.name] = job.result(fits)
     return results
-
-
-def _saved_fits(job: Resumable) -> list[Any]:
-    """Earlier releases began with the usual length, and thinned their labels for that."""
-    if isinstance(budget := job.run.length.budget, Minute):
-        job.run.set_length(budget.usual.num_samples or 0)
-    return job.saved_fits()
 
 
 def _part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:

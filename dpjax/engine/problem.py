@@ -15,7 +15,8 @@ from dpjax.process.prior import PartitionPrior
 from dpjax.results.fit import Fit
 from dpjax.samplers.kernel import Kernel
 
-_CHUNK_BYTES, _CHUNK_LANE_BYTES = 2**28, 2**14
+_BLOCK_BYTES = 2**30  #: on a GPU, for the blocks of rows that are worked on
+_CHUNK_LANE_BYTES = 2**14  #: and for a chain's scalars in a chunk
 
 Generators = list[np.random.Generator]
 #: Where each chain starts the partition prior's parameters.
@@ -37,8 +38,8 @@ class Problem(abc.ABC):
     cost: Cost | None = None  #: None for a method that a GPU does not speed up
 
     def batch_bytes(self, lanes: int) -> int:
-        """The memory of a running batch. On a GPU its chunk of draws counts too."""
-        return lanes * self.lane_bytes + is_wide() * (lanes * _CHUNK_LANE_BYTES + _CHUNK_BYTES)
+        """The memory of a running batch. The suite `launches` checks it for a GPU."""
+        return lanes * self.lane_bytes + is_wide() * (lanes * _CHUNK_LANE_BYTES + _BLOCK_BYTES)
 
     @abc.abstractmethod
     def capacity(self, process: PartitionPrior) -> int:

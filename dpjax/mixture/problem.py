@@ -60,15 +60,20 @@ class Mixture:
         return float(n * (40 + full @ (1 + np.array(sizes) / 8) + 3 * (self.width - full.sum())))
 
 
+def shuffled(n: int) -> np.ndarray:
+    """A fixed order of the rows, since sorted ones slow sequential allocation."""
+    return np.random.default_rng(0).permutation(n)
+
+
 class MixtureProblem(Problem):
-    """What the methods share. Rows are shuffled, since sorted ones slow sequential allocation."""
+    """What the methods share. The kernel sees the rows in `order`."""
 
     samples_cells = False  #: whether latent cells are sampled, or else keep their first values
 
     def __init__(self, mixture: Mixture) -> None:
         self.mixture, self.process, self.n = mixture, mixture.process, len(mixture.data)
         units = mixture.family.standardize(mixture.data)
-        self.order = np.random.default_rng(0).permutation(self.n)
+        self.order = shuffled(self.n)
         self.family = device.cast(units.family, np.float64)
         self.x = np.ascontiguousarray(units.x.T[:, self.order])
         self.draw_bytes = 2 * self.n

@@ -20,7 +20,7 @@ from dpjax.core.fusion import launched, one_kernel, stored
 from dpjax.core.random import scale_bits, threefry
 
 _BLOCK = 32
-_HOPS = int(__import__("os").environ.get("HOPS", 5))  #: in one pass over memory
+_HOPS = 5  #: in one pass over memory
 _ABREAST, _LONGEST_ABREAST = 64, 512
 
 

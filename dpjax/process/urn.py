@@ -20,10 +20,7 @@ from dpjax.process.observed import check_base, check_observed, first_equal
 
 MOST_DRAWS = 2**30 - 1  #: in one urn: a parent and a coin share 31 bits
 _ATOMS_AT_ONCE = 1_024
-_PIECE = {
-    "cpu": 2**20,
-    "gpu": 2 ** int(__import__("os").environ.get("PIECE", 26)),
-}  #: the entries that are simulated at once
+_PIECE = {"cpu": 2**20, "gpu": 2**26}  #: the entries that are simulated at once
 _WORKING_COPIES = 4  #: of a piece, by the compiler's account
 
 

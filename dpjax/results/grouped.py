@@ -99,13 +99,14 @@ class Grouped(abc.ABC):
         return self._once(compute, "certainty", loss).copy()
 
     def compare(
-        self, values: Any, *, level: float = 0.95, loss: str | None = None, corrected: bool = False
+        self, values: Any, *, level: float = 0.95, loss: str | None = None, corrected: bool = True
     ) -> comparison.Comparison:
         """An outside variable, one value a row, by group: `.means` and `.contrasts`.
 
         The intervals allow both for who is in each group and for sampling. Missing values are left
-        out, and for text each category's share is given. Uncertain membership shrinks differences;
-        `corrected` undoes that, if the variable depends on the data only through the true groups.
+        out, and for text each category's share is given. Uncertain membership would shrink
+        differences, so the variable has a say in it. That assumes that it depends on the data only
+        through the true groups; `corrected=False` keeps the members as they were drawn.
         """
         count = int(self._grouping(loss).labels.max()) + 1
         return comparison.compare(self.matched_draws(loss=loss), count, values, level, corrected)

@@ -20,9 +20,7 @@ from dpjax.samplers.state import PADDING, Model, State
 #: The new labels, with gaps; each slot's size; the slots in use; the overflow.
 _End = tuple[Labels, PerSlot, Array | None, PerLane]
 _FULL = -2  #: the label of a row that found no empty slot
-_ROWS_IN_A_TRIP = int(
-    __import__("os").environ.get("UNROLL", 4)
-)  #: on an accelerator, where counting a loop's trips is a launch too
+_ROWS_IN_A_TRIP = 4  #: on an accelerator, where counting a loop's trips is a launch too
 
 
 class _Clusters(NamedTuple):

@@ -239,7 +239,7 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane, redone
 @functools.cache
 def _block_edges(n: int, longest: int, are_few: bool) -> Any:
     """Where blocks start: each is as long as all before it, or a quarter, and at most `longest`."""
-    edges, first = [0], 6 + n // 2**14
+    edges, first = [0], 6 + n // 2**13
     while edges[-1] < n:
         edges.append(
             min(edges[-1] + min(edges[-1] + first if are_few else edges[-1] // 4 + 2, longest), n)
