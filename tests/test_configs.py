@@ -12,7 +12,7 @@ import pytest
 import dpjax
 from dpjax.app import commands
 from dpjax.app.config import parse_config
-from dpjax.app.plan import make_parts
+from dpjax.app.plan import make_parts, make_runs
 from dpjax.core import device
 from dpjax.core.random import Stream
 from dpjax.engine import driver
@@ -158,7 +158,7 @@ def test_replicates_share_lanes_and_resume(tmp_path, key, computations, monkeypa
 def growth_runs(count, folder):
     settings = {"concentration": 1.0, "num_chains": 2, "num_warmup": 0, "num_samples": 6}
     config = parse_config(GROWTH | settings | {"replicates": count}, folder)
-    return [part.run() for part in make_parts(config)]
+    return make_runs(make_parts(config))
 
 
 def test_simulated_cohorts_share_a_compilation(tmp_path):

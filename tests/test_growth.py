@@ -627,7 +627,7 @@ def test_a_sweep_for_a_gpu_is_reproducible_and_has_fixed_trips():
     with jax.enable_x64(True), device.wide(True):
         problem = problem_of(subject, time, value, covariates=covariate)
         batch = Run(problem, (0,), Length(2, 0, 1)).batches[0]
-        (kernel, state), span = batch.start(None), np.array([0, 16], np.int32)
+        (kernel, state), span = batch.start(None), np.array([0, 16, 0, 1], np.int32)
         traced = jax.make_jaxpr(driver.sweeps, (0, 1))(
             kernel, 16, batch.model, state, batch.words, span
         )
@@ -636,7 +636,8 @@ def test_a_sweep_for_a_gpu_is_reproducible_and_has_fixed_trips():
         (e.primitive.name, v.aval.dtype.kind) for e in equations(traced.jaxpr) for v in e.outvars
     }
     assert ("scatter-add", "i") in found and ("scatter-add", "f") not in found
-    assert not {name for name, _ in found} & {"while", "cond"}
+    waits = [e for e in equations(traced.jaxpr) if e.primitive.name in ("while", "cond")]
+    assert len(waits) == 1  # the loop over sweeps
 
 
 @slow

@@ -44,12 +44,12 @@ def cards(monkeypatch):
 
 def galaxies(chains, method="collapsed", grid=None, **options):
     problem = mixture_problem(*reference_model("galaxies"), method=method)
-    return Run(problem, (1,), Length(chains, 1_000, 1_000), grid, **options)
+    return Run(problem, (1,), Length(chains, 8_000, 100), grid, **options)
 
 
 def test_narrow_jobs_stay_on_the_cpu_and_wide_ones_leave(cards):
     cards(1)
-    narrow, wide = galaxies(64).placement, galaxies(8_192, grid=np.arange(1, 33) / 32).placement
+    narrow, wide = galaxies(64).placement, galaxies(1_024, grid=np.arange(1, 33) / 32).placement
     assert (narrow.kind, wide.kind, galaxies(4, "nuts").placement.kind) == ("cpu", "gpu", "cpu")
     assert "s on the CPU" in str(narrow)
     assert str(wide).startswith("1 x a card (estimated: ")

@@ -118,7 +118,8 @@ def test_nuts(name):
 )
 def test_the_accelerator_algorithms(method):
     with device.wide(True):
-        length = {"slice": Length(4, 100, 8_000), "nuts": Length(4, 400, 2_500)}.get(method)
+        lengths = {"slice": Length(4, 100, 8_000), "nuts": Length(4, 400, 2_500)}
+        length = lengths.get(method, Length(32, 50, 1_000))
         check("gaussian3", method, True, 0.0 if method == "nuts" else 0.2, 0.03, length=length)
 
 

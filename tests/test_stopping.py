@@ -54,7 +54,7 @@ def test_ctrl_c_reaches_workers_and_does_not_wait_for_them(request):
         outcomes.append("went on")
 
     with pytest.raises(KeyboardInterrupt):
-        machine.in_threads(work, range(3), most_at_once=1)
+        machine.in_threads(work, range(3), num_threads=1)
     returned.set()
     outcomes[0].join()
     assert outcomes[1:] == [True]

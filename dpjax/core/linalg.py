@@ -207,10 +207,10 @@ class Factor:
                 out[i] = out[i] - self.lower[max(i, j)][min(i, j)] * out[j]
             return out
         vector = stacked(vector)
+        if vector.ndim == self.pivots.ndim:
+            vector = jnp.broadcast_to(vector, jnp.broadcast_shapes(vector.shape, self.pivots.shape))
         if is_wide():
             lower = jnp.moveaxis(self.lower, (0, 1), (-2, -1))
-            if vector.ndim == self.pivots.ndim:
-                vector = jnp.broadcast_to(vector, self.pivots.shape)
             several = jnp.moveaxis(
                 vector.reshape(self.size, -1, *lower.shape[:-2]), (0, 1), (-2, -1)
             )

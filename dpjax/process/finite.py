@@ -154,13 +154,12 @@ class FiniteMixture(PartitionPrior):
         return device.pick(column, jnp.minimum(num_clusters, len(column) - 1))
 
 
-@device.in_float64
 def _evaluated(function: Callable[..., Any], *arguments: Any) -> Any:
     """In float64 and on the host, unless an argument is traced."""
     if checks.is_traced(arguments):
         return function(*arguments)
     with jax.core.eval_context():
-        return jax.device_get(function(*device.cast(arguments, np.float64)))
+        return jax.device_get(device.in_float64(function)(*device.cast(arguments, np.float64)))
 
 
 @jax.jit
