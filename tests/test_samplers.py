@@ -160,6 +160,16 @@ def test_running_out_of_slots_changes_no_draw(method, small):
     np.testing.assert_array_equal(*draws)
 
 
+def test_thinned_labels_are_every_fourth_even_where_chunks_fill_up(monkeypatch):
+    def labels():
+        return sample(*reference_model("galaxies"), "collapsed", length=Length(2, 7, 99)).samples
+
+    every = labels()["labels"]
+    monkeypatch.setattr("dpjax.engine.run._LARGE_BYTES", every.nbytes // 3)
+    monkeypatch.setattr("dpjax.engine.driver._room", lambda *_: 3)
+    np.testing.assert_array_equal(labels()["labels"], every[:, ::4])
+
+
 @pytest.mark.slow
 def test_a_short_truncation_is_raised(key):
     data, family, _ = exact.case("poisson")
