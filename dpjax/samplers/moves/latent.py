@@ -16,6 +16,7 @@ from dpjax.core.axes import Labels, PerSlot, Points, SlotVectors
 from dpjax.core.device import is_wide, running_sum
 from dpjax.core.fusion import one_kernel
 from dpjax.core.linalg import Factor, add_up, sum_rows
+from dpjax.core.metropolis import accepts
 from dpjax.core.random import Stream
 from dpjax.core.special import log
 from dpjax.samplers import slots
@@ -117,7 +118,7 @@ def _relabel(
     # The log likelihood at the present values, and what integrating over the missing ones adds.
     fit = sum_rows(lambda eta, t: eta[both, lanes] * t, natural, model.family.statistics(points))
     fit += add_up(whitened**2 / pivots - log(pivots)) / 2
-    accepted = log(stream.uniform(fit.shape[1:])) < fit[1] - fit[0]
+    accepted = accepts(fit[1] - fit[0], stream.uniform(fit.shape[1:]))
     steps = undo(whitened / pivots + noise[:, None] * lax.rsqrt(pivots))
     step = jnp.where(accepted, steps[:, 1], steps[:, 0])
     chosen = jnp.where(accepted, both[1], both[0])
