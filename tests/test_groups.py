@@ -13,6 +13,7 @@ import dpjax
 from dpjax.partitions import groups, joining, separation, uncertainty
 from dpjax.results import comparison
 from dpjax.results.groups import well_matched
+from experiments.data import blobs
 
 unconverged = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 
@@ -227,3 +228,8 @@ def test_the_command_reports_the_groups_that_are_asked_for(skewed, run, tmp_path
     run(*short, "--loss", "binder", "--out", "binder")
     expected = dpjax.load("binder/fit.nc").partition(loss="binder")
     np.testing.assert_array_equal(pd.read_csv("binder/clusters.csv")["cluster"], expected)
+
+
+def test_far_groups_are_no_reason_to_join_a_pair():
+    data, _, best = blobs(7, 20_000, 8, 200)
+    assert dpjax.adjusted_rand_index(joining.joined(data, best), best) > 0.99

@@ -14,6 +14,7 @@ from dpjax.core.moments import Moments
 
 _ACROSS = 0.6  #: the power of the ratio of widths that multiplies a separation
 _WIDEST = 0.5  #: the largest log ratio that counts, as tails are wider than cores
+_CROWD = 10  #: times a pair's rows, which lie near enough to have been picked
 MOST_SKEW = 2.0  #: an exponential's
 
 
@@ -75,13 +76,13 @@ class Bar(NamedTuple):
         """For pieces of these sizes: the separation of a cut, and the luck of the smaller piece.
 
         Luck is the error of its mean, times how freely its rows were picked: from the pair if all
-        clusters have one shape, and from the whole table if each bends to its rows. In the
+        clusters have one shape, and from its neighbours too if each bends to its rows. In the
         direction in which the larger piece has this `skew`, its own rows reach further. The sum
         grows where the rows are few for fitting a direction to them.
         """
         n, d, both = self.n, self.d, larger + smaller
         directions = d - 1 + np.square(1 + np.clip(skew, 0, MOST_SKEW))
-        freedom = np.log(both / smaller) + self.variety * np.log(n / both)
+        freedom = np.log(both / smaller) + self.variety * np.log(np.minimum(n / both, _CROWD))
         luck = np.sqrt(directions / smaller) * freedom / 2
         return np.asarray((of_a_cut(smaller / both) + luck) / (1 - d / (both + 2 * usual_rows(d))))
 
