@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core import forks
+from dpjax.core.programs import Program
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,10 +50,12 @@ def host_device() -> Any:
         return jax.local_devices()[0]
 
 
-def tuned_jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
-    """`jax.jit` for a whole program, with the options that suit the device."""
-    on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
-    on_gpu = jax.jit(function, compiler_options=GPU_OPTIONS, **options)
+def tuned_jit(function: Callable[..., R], static_argnums: Any = ()) -> Callable[..., R]:
+    """`jax.jit` for a whole program, with the options that suit the device. It is kept on disk."""
+    on_cpu, on_gpu = (
+        Program(function, static_argnums, options, lambda: (wide.value, is_wide()))
+        for options in (_CPU_OPTIONS, GPU_OPTIONS)
+    )
 
     @functools.wraps(function)
     def call(*args: Any) -> R:
