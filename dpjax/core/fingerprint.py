@@ -4,22 +4,21 @@ It covers dpjax's files, and also the code and constants that the function reach
 memory, since those may have been patched, or the files edited after they were imported.
 """
 
+import dataclasses
 import functools
 import hashlib
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 #: Their code is known by its name and their version.
 _LIBRARIES = {"jax", "jaxlib", "numpy", "numpyro", "optax", "scipy", *sys.stdlib_module_names}
 _LIBRARIES -= {"unittest"}  # a mock stands for anything
 _PLAIN = (type(None), type(...), bool, int, str, bytes, np.bool_, np.integer, np.dtype)
-_NUMBERS = (float, complex, np.inexact, np.ndarray)
 #: Where decorators, descriptors and partial functions hold what they call.
 _INNER = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
 
@@ -28,14 +27,37 @@ class Foreign(Exception):
     """It involves the user's own code, which may read anything, or numbers from the user's data."""
 
 
-def of(*values: Any) -> str:
-    """A hash that is equal between processes only if these values are. It may raise `Foreign`."""
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """Stands for an array among the arguments."""
+
+    index: int
+    kind: str  #: its shape and type
+
+
+class Fingerprint(NamedTuple):
+    """`key` is equal between processes only for equal programs, given their leaves in `order`.
+
+    A pytree's own order will not do: that of a NumPyro distribution differs between processes.
+    """
+
+    key: str
+    order: list[int]
+
+
+def of(*values: Any) -> Fingerprint:
+    """That of a function and its arguments, which hold a `Leaf` for each array, or `Foreign`."""
     walk = _Walk()
-    for value in values:
-        walk.argument(value)
+    walk.argument(values)
     while walk.pending:
         walk.definition(walk.pending.pop())
-    return hashlib.sha256(_files() + "\0".join(walk.words).encode()).hexdigest()
+    key = hashlib.sha256(_files() + "\0".join(walk.words).encode()).hexdigest()
+    return Fingerprint(key, walk.order)
+
+
+def release(module: str) -> tuple[str, str]:
+    """A module's name, and its package's version."""
+    return module, str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
 
 
 @functools.cache
@@ -50,39 +72,39 @@ class _Walk:
     def __init__(self) -> None:
         self.words: list[str] = []
         self.pending: list[Any] = []
+        self.order: list[int] = []
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def argument(self, value: Any) -> None:
-        """A static argument, or the structure of a traced one. All of it must be known."""
-        if isinstance(value, _NUMBERS):  # they would be compiled in
-            raise Foreign(type(value))
+        """A value that the program is made for. All of it must be known."""
         self.pending.append(type(value))
         self.words.append(type(value).__qualname__)
         for part in self._parts(value):
             self.argument(part)
         self.words.append(")")
 
-    def _parts(self, value: Any) -> Any:
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, Leaf):
+            self.order.append(value.index)
+            return [value.kind]
         if isinstance(value, _PLAIN):
             self.words.append(repr(value))
-            return ()
-        if isinstance(value, jax.tree_util.PyTreeDef):
-            return value.node_data(), *value.children()
+            return []
         if isinstance(value, (tuple, list, dict)):
             return value.items() if isinstance(value, dict) else value
         if isinstance(value, (type, types.FunctionType)):
             self.words.append(value.__qualname__)
             self.pending.append(value)
-            return list(_captured(value))
-        if callable(value) or not hasattr(value, "__dict__"):
-            raise Foreign(type(value))
-        return sorted(vars(value).items())
+            return _captured(value)
+        if type(value).__module__.startswith(("dpjax.", "numpyro.")) and hasattr(value, "__dict__"):
+            return sorted(vars(value).items())
+        raise Foreign(type(value))  # floats and arrays too, which would be compiled in
 
     def definition(self, value: Any) -> None:
         """Something that a module or a class defines. The files say the rest of what it is."""
         if isinstance(value, np.ndarray):
             self.words.append(f"{value.dtype}{value.shape}{value.tobytes().hex()}")
-        elif isinstance(value, _PLAIN + _NUMBERS):
+        elif isinstance(value, (*_PLAIN, float, complex, np.inexact)):
             self.words.append(repr(value))
         elif isinstance(value, (tuple, list, set, frozenset)):
             self.words.append(f"{len(value)} of")
@@ -105,10 +127,8 @@ class _Walk:
                 if (is_own and not _is_bookkeeping(name, member)) or isinstance(member, bool):
                     yield name, member
         elif isinstance(value, types.FunctionType):
-            # A dataclass's or a named tuple's generated methods have no file.
             module = value.__globals__.get("__name__", "")
-            is_generated = module.startswith("namedtuple_")
-            if not is_generated and _is_own(module):
+            if not module.startswith("namedtuple_") and _is_own(module):
                 yield value.__code__, *_captured(value), *_globals(value)
             yield release(module), value.__qualname__, getattr(value, "__wrapped__", None)
         else:
@@ -122,10 +142,6 @@ def _is_own(module: str) -> bool:
     if package != "dpjax" and package not in _LIBRARIES:
         raise Foreign(module)
     return package == "dpjax"
-
-
-def release(module: str) -> tuple[str, str]:
-    return module, str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
 
 
 def _is_bookkeeping(name: str, member: Any) -> bool:

@@ -13,7 +13,7 @@ import platform
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,17 +32,19 @@ _SETTINGS = sorted(n for n in jax.config.values if not any(part in n for part in
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
 
+_Runner = Callable[[list[Any]], Any]  #: of the leaves of the arguments
+
 
 class _Form(NamedTuple):
     """What sets one compilation of a function apart from another."""
 
     statics: tuple[tuple[int, Any], ...]  #: each with its position
     structure: Any  #: of the other arguments
-    types: tuple[Any, ...]
+    kinds: tuple[Hashable, ...]  #: of their leaves
     device: Any
     settings: tuple[Hashable, ...]
 
-    def arguments(self, leaves: Any) -> list[Any]:
+    def arguments(self, leaves: Iterable[Any]) -> list[Any]:
         """The function's arguments, with these leaves."""
         statics = dict(self.statics)
         return [statics.get(i, own) for i, own in enumerate(self.structure.unflatten(leaves))]
@@ -53,11 +55,11 @@ class _Slot:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.run: Callable[[list[Any]], Any] | None = None
+        self.run: _Runner | None = None
 
 
 class Program:
-    """`function`, compiled for each form of its arguments.
+    """`function`, compiled for each form of its arguments, with these options for XLA.
 
     `static_argnums` is as for `jax.jit`, and `context()` is whatever else the tracing depends on.
     """
@@ -70,7 +72,7 @@ class Program:
         context: Callable[[], Hashable],
     ) -> None:
         static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
-        self.__wrapped__, self._static = function, static
+        self._function, self._static = function, static
         self._options, self._context = dict(options), context
         self._jitted = jax.jit(function, static_argnums=static, compiler_options=self._options)
         self._slot = functools.lru_cache(_MOST_IN_MEMORY)(lambda form: _Slot())
@@ -83,51 +85,55 @@ class Program:
         settings, device = jax.config.values, _device_of(leaves)
         if device is None or any(settings[name] for name in _DEBUGGING):
             return self._jitted(*args)
-        types = tuple((t.shape, t.dtype, t.weak_type) for t in map(jax.typeof, leaves))
         context = self._context(), *(settings[name] for name in _SETTINGS)
-        form = _Form(statics, structure, types, device, context)
+        form = _Form(statics, structure, tuple(map(_kind, leaves)), device, context)
         with self._lock:
             slot = self._slot(form)
         with slot.lock:
             run = slot.run = slot.run or self._obtained(form, leaves)
         return run(leaves)
 
-    def _obtained(self, form: _Form, leaves: list[Any]) -> Callable[[list[Any]], Any]:
-        """A function of the arguments' leaves: loaded if it can be, and else compiled and kept."""
+    def _obtained(self, form: _Form, leaves: list[Any]) -> _Runner:
+        """The program: loaded if it can be, and else compiled and kept."""
+        if (found := self._fingerprint(form)) is None:
+            return lambda leaves: self._jitted(*form.arguments(leaves))
+        key, order = found
+        if (program := _loaded(key, form.device)) is None:
+            _events.seen = set()
+            program = self._compiled(form, order, leaves)
+            if _was_compiled_here():
+                _keep(key, *program)
+        compiled, results = program
+        return lambda leaves: results.unflatten(compiled(*(leaves[i] for i in order)))
 
-        def jitted(leaves: list[Any]) -> Any:
-            return self._jitted(*form.arguments(leaves))
-
-        if (key := self._key(form)) is None:
-            return jitted
-        found = _loaded(key, form.device)
-        if found is None:
-            found = self._compiled(form, leaves)
-            _keep(key, *found)
-        compiled, results = found
-        return lambda leaves: results.unflatten(compiled(*leaves))
-
-    def _key(self, form: _Form) -> str | None:
+    def _fingerprint(self, form: _Form) -> fingerprint.Fingerprint | None:
         """None for a program that is not to be kept."""
         if cache.folder() is None:
             return None
-        around = self._options, form.types, _SETTINGS, form.settings, _surroundings(form.device)
+        around = repr((self._options, _SETTINGS, form.settings, _surroundings(form.device)))
+        leaves = [fingerprint.Leaf(index, repr(kind)) for index, kind in enumerate(form.kinds)]
         try:
-            return fingerprint.of(self.__wrapped__, form.statics, form.structure, repr(around))
-        except (fingerprint.Foreign, OSError, RecursionError):
+            found = fingerprint.of(self._function, form.arguments(leaves), around)
+        except Exception:  # `Foreign`, or a pytree that cannot be taken apart
             return None
+        return found if sorted(found.order) == list(range(len(leaves))) else None
 
-    def _compiled(self, form: _Form, leaves: list[Any]) -> tuple[Any, Any]:
-        """A program from leaves to leaves, which so holds no names, and its result's structure."""
+    def _compiled(self, form: _Form, order: list[int], leaves: list[Any]) -> tuple[Any, Any]:
+        """A program from the leaves in `order` to its result's, and that result's structure."""
         results = []
 
-        def flat(*leaves: Any) -> list[Any]:
-            result = self.__wrapped__(*form.arguments(leaves))
+        def flat(*ordered: Any) -> list[Any]:
+            result = self._function(*form.arguments(ordered[i] for i in np.argsort(order)))
             results.append(jax.tree.structure(result))
             return jax.tree.leaves(result)
 
-        flat.__name__ = self.__wrapped__.__name__
-        return jax.jit(flat).lower(*leaves).compile(self._options), results[0]
+        flat.__name__ = self._function.__name__
+        return jax.jit(flat).lower(*(leaves[i] for i in order)).compile(self._options), results[0]
+
+
+def _kind(leaf: Any) -> Hashable:
+    own = jax.typeof(leaf)
+    return own.shape, own.dtype, own.weak_type, isinstance(leaf, jax.Array) and leaf.committed
 
 
 def _device_of(leaves: list[Any]) -> Any:
@@ -138,7 +144,8 @@ def _device_of(leaves: list[Any]) -> Any:
     devices = {device for array in arrays if array.committed for device in array.devices()}
     if len(devices) > 1 or not jax.sharding.get_abstract_mesh().empty:
         return None
-    chosen = devices.pop() if devices else jax.config.jax_default_device  # type: ignore[attr-defined]
+    config: Any = jax.config
+    chosen = devices.pop() if devices else config.jax_default_device
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
@@ -155,10 +162,33 @@ def _loaded(key: str, device: Any) -> tuple[Any, Any] | None:
         return None
 
 
+def _note(event: str, **_: object) -> None:
+    getattr(_events, "seen", set()).add(event.rpartition("/")[2])
+
+
+_events = threading.local()
+jax.monitoring.register_event_listener(_note)
+
+
+def _was_compiled_here() -> bool:
+    """Not so if it came from JAX's own cache. Stored again, it would lack its machine code."""
+    is_off = not jax.config.values["jax_compilation_cache_dir"]
+    is_watched = "compile_requests_use_cache" in _events.seen
+    return "cache_hits" not in _events.seen and (is_off or is_watched)
+
+
 def _keep(key: str, compiled: Any, results: Any) -> None:
-    with contextlib.suppress(Exception):  # some programs, and some backends, cannot be stored
-        content = pickle.dumps((*serialize_executable.serialize(compiled), results))
-        cache.write(key, zlib.compress(content, 1))
+    if _is_plain(results):
+        with contextlib.suppress(Exception):  # some programs, and some backends, cannot be stored
+            content = pickle.dumps((*serialize_executable.serialize(compiled), results))
+            cache.write(key, zlib.compress(content, 1))
+
+
+def _is_plain(structure: Any) -> bool:
+    """Whether it is made of containers, which mean the same in every process and hold no data."""
+    kind, fixed = structure.node_data() or (tuple, None)
+    is_container = issubclass(kind, (tuple, dict)) or not fixed
+    return is_container and all(map(_is_plain, structure.children()))
 
 
 def _surroundings(device: Any) -> tuple[Any, ...]:
