@@ -114,6 +114,8 @@ def padded_length(n: int, is_skipped: bool = False) -> int:
 
     The steps are coarse where a CPU's loops skip the padding, or are short anyway.
     """
+    if is_skipped and 128 < n <= 512 and not is_wide():
+        return 512
     steps = 1 if (is_skipped or n <= 512) and not is_wide() else 3 if n <= 2**14 else 8
     lengths = np.ceil(round_up(n, 64) * 2 ** (-np.arange(steps) / steps) / 8).astype(int) * 8
     return int(lengths[lengths >= max(n, 64)].min())

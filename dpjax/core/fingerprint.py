@@ -109,6 +109,8 @@ class _Walk:
         elif isinstance(value, (tuple, list, set, frozenset)):
             self.words.append(f"{len(value)} of")
             self.pending += value if isinstance(value, (tuple, list)) else sorted(value, key=repr)
+        elif isinstance(value, dict):
+            self.pending.append(list(value.items()))
         elif id(value) in self._seen:
             self.words.append(f"as {self._seen[id(value)][0]}")
         else:
@@ -145,8 +147,8 @@ def _is_own(module: str) -> bool:
 
 
 def _is_bookkeeping(name: str, member: Any) -> bool:
-    """Python adds some entries to a class as it is used."""
-    return name.startswith("__") and not callable(member)
+    """Python adds some entries to a class as it is used, and a dict there is a registry."""
+    return (name.startswith("__") and not callable(member)) or isinstance(member, dict)
 
 
 def _captured(function: Any) -> Iterator[Any]:

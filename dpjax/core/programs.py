@@ -7,6 +7,7 @@ take in the user's programs too, and saves only the last stage of the work.
 import contextlib
 import functools
 import itertools
+import logging
 import os
 import pickle
 import platform
@@ -21,6 +22,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import serialize_executable
+from jax.extend.backend import register_backend_cache
 
 from dpjax.core import cache, fingerprint
 
@@ -31,6 +33,9 @@ _SETTINGS = sorted(n for n in jax.config.values if not any(part in n for part in
 #: With any of these on, the user wants to see JAX at work.
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
+
+_log = logging.getLogger(__name__)
+_events = threading.local()  #: `seen` has those that JAX reported during this thread's compilation
 
 _Runner = Callable[[list[Any]], Any]  #: of the leaves of the arguments
 
@@ -75,13 +80,17 @@ class Program:
         self._function, self._static = function, static
         self._options, self._context = dict(options), context
         self._jitted = jax.jit(function, static_argnums=static, compiler_options=self._options)
+        self._nested = jax.jit(function, static_argnums=static)  # only a whole program has options
         self._slot = functools.lru_cache(_MOST_IN_MEMORY)(lambda form: _Slot())
         self._lock = threading.Lock()
+        register_backend_cache(self._slot, "dpjax's programs")  # for `jax.clear_caches`
 
     def __call__(self, *args: Any) -> Any:
         statics = tuple((index, args[index]) for index in self._static)
         traced = [None if index in self._static else value for index, value in enumerate(args)]
         leaves, structure = jax.tree.flatten(traced)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return self._nested(*args)
         settings, device = jax.config.values, _device_of(leaves)
         if device is None or any(settings[name] for name in _DEBUGGING):
             return self._jitted(*args)
@@ -103,6 +112,8 @@ class Program:
             program = self._compiled(form, order, leaves)
             if _was_compiled_here():
                 _keep(key, *program)
+        elif jax.config.values["jax_log_compiles"]:
+            _log.warning("Compiling %s is skipped: it was kept as %s", self._function.__name__, key)
         compiled, results = program
         return lambda leaves: results.unflatten(compiled(*(leaves[i] for i in order)))
 
@@ -137,10 +148,8 @@ def _kind(leaf: Any) -> Hashable:
 
 
 def _device_of(leaves: list[Any]) -> Any:
-    """Where `jit` would run. None inside another program, or across several devices."""
+    """Where `jit` would run. None across several devices."""
     arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in arrays):
-        return None
     devices = {device for array in arrays if array.committed for device in array.devices()}
     if len(devices) > 1 or not jax.sharding.get_abstract_mesh().empty:
         return None
@@ -166,7 +175,6 @@ def _note(event: str, **_: object) -> None:
     getattr(_events, "seen", set()).add(event.rpartition("/")[2])
 
 
-_events = threading.local()
 jax.monitoring.register_event_listener(_note)
 
 
@@ -203,7 +211,9 @@ def _surroundings(device: Any) -> tuple[Any, ...]:
 def _processor() -> str:
     """Its model and instruction sets. Where the system does not list them, the machine's name."""
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        first = [own for own in itertools.takewhile(str.strip, lines) if own.startswith(_CPU_FIELDS)]
+        first = [
+            own for own in itertools.takewhile(str.strip, lines) if own.startswith(_CPU_FIELDS)
+        ]
         if any(line.startswith(("flags", "Features")) for line in first):
             return "".join(first)
     return repr(platform.uname())

@@ -32,32 +32,40 @@ class Length:
     target_ess: float | None = None  #: double the draws until every scalar has this bulk ESS ...
     target_rhat: float | None = None  #: ... and at most this R-hat ...
     max_samples: int | None = None  #: ... or each chain has this many
-    #: It is for one data set, so a copy by `dataclasses.replace`, for many, has a fixed length.
-    budget: Budget | None = dataclasses.field(default=None, init=False, compare=False)
+    budget: Budget | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Take the options that say how much to sample out of `options`."""
-        return cls(*(options.pop(own.name, None) for own in dataclasses.fields(cls) if own.init))
+        names = [own.name for own in dataclasses.fields(cls) if own.name != "budget"]
+        return cls(**{name: options.pop(name, None) for name in names})
 
     def within(self, budget: Budget) -> Self:
         """The same length, which adapts within `budget`."""
-        copy = dataclasses.replace(self)
-        vars(copy).update(budget=budget)
-        return copy
+        return dataclasses.replace(self, budget=budget)
+
+    def without_budget(self) -> Self:
+        """The same length, which only its targets can extend."""
+        return dataclasses.replace(self, budget=None)
+
+    @property
+    def likely_sweeps(self) -> float:
+        """Of a completed length. Where it adapts, the geometric mean of the fewest and the most."""
+        assert self.num_samples and self.max_samples
+        most = self.max_samples if self.target_rhat or self.budget else self.num_samples
+        return (self.num_warmup or 0) + (self.num_samples * most) ** 0.5
 
     def completed(self, default: "Length") -> "Length":
         """Checked, with the gaps filled. A given `num_samples` turns the default targets off."""
         if default.budget and self.num_samples is self.target_ess is self.target_rhat is None:
-            usual = Length(self.num_chains, self.num_warmup).completed(dataclasses.replace(default))
+            usual = Length(self.num_chains, self.num_warmup).completed(default.without_budget())
             most = self.max_samples
             most = most if most is None else checks.count("max_samples", most, 1, 10**9)
             return default.budget.begun(usual, most)
         if self.num_samples is not None:
             default = dataclasses.replace(default, target_ess=None, target_rhat=None)
         given = {name: value for name, value in vars(self).items() if value is not None}
-        merged = vars(default) | given
-        merged.pop("budget", None)
+        merged = vars(default) | given | {"budget": None}
         for name, least in (("num_chains", 1), ("num_warmup", 0), ("num_samples", 1)):
             merged[name] = checks.count(name, merged[name], least, 10**8)
         for name in ("target_ess", "target_rhat"):

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.core import device, machine, placement
+from dpjax.core import device
 from dpjax.core.placement import Placement
 from dpjax.core.random import generator, lane_words
-from dpjax.core.wording import option
 from dpjax.engine import driver
 from dpjax.engine.batch import Batch, Schedule, collect
 from dpjax.engine.length import Length
+from dpjax.engine.memory import Footprint
+from dpjax.engine.placing import best_place, num_lanes, place
 from dpjax.engine.problem import Problem, signature
 from dpjax.engine.progress import progress_bar
 from dpjax.process.prior import PartitionPrior
@@ -27,7 +28,6 @@ _Chain = tuple[PartitionPrior, int]
 
 _LARGE_BYTES = 2**27  #: kept of the variables with an entry for each row, in one fit
 _LARGE_BYTES_IN_SWEEP = 2**25
-_SCALAR_BYTES = 80  #: for one draw of all scalars, in its chunk and then in the fit
 
 
 class Run:
@@ -52,7 +52,7 @@ class Run:
         With `shares_lanes`, the chains may run beside those of other runs that have it. With
         `same_model` too, only beside runs of an equal model: the program is then that of a run
         alone, and rounds as it does. The budget for labels is shared between `num_fellows` runs.
-        With no `device`, the run waits for `place`.
+        With no `device`, it is left for `place` to put with others.
         """
         self.problem, self.seed, self.asked = problem, seed, length
         self.length, self.shares_lanes = length.completed(problem.default_length), shares_lanes
@@ -68,8 +68,7 @@ class Run:
         assert self.length.num_chains and self.length.num_samples
         self.num_chains = self.length.num_chains
         self.set_length(self.length.num_samples)
-        self.placement: Placement
-        self.num_sharing: int  #: the chains that are spread over the devices together
+        self.num_sharing = self.total_chains  #: those that are spread over the devices together
         if device is not None:
             place([self], device)
 
@@ -78,35 +77,26 @@ class Run:
         """Over all concentrations."""
         return len(self.grid) * self.num_chains
 
+    @functools.cached_property
+    def placement(self) -> Placement:
+        """Where it runs: where `place` put it, or else where it would be quickest by itself."""
+        return best_place([[self]], "auto")
+
+    @property
+    def footprint(self) -> Footprint:
+        """Its memory, at its present length."""
+        lanes = num_lanes(self.problem, self.num_sharing, self.placement)
+        return Footprint.of(self.problem, self.schedule, self.total_chains, lanes, self.placement)
+
     def memory(self) -> tuple[int, int]:
         """About how many bytes the run needs: on the host for draws, and on each device."""
-        draws, each, batches = self.sizes()
-        cards = len(self.placement.devices)
-        return draws, -(-min(self.most_at_once, batches) // cards) * each
+        own = self.footprint
+        return own.draws, own.working
 
     @property
     def most_at_once(self) -> int:
-        """How many batches run side by side: as many as there are threads for, if they fit."""
-        (draws, each, _), where = self.sizes(), self.placement
-        room = 0.8 * where.memory - (0 if where.is_wide else draws)
-        return min(max(int(room // each), 1) * len(where.devices), where.num_threads)
-
-    def sizes(self) -> tuple[int, int, int]:
-        """The bytes of all draws, the bytes of a running batch, and the number of batches."""
-        chains, schedule = self.total_chains, self.schedule
-        large = 2 * -(-schedule.num_samples // schedule.stride) * self.problem.draw_bytes
-        draws = chains * (large + schedule.num_samples * _SCALAR_BYTES)
-        with self.placement.entered():
-            lanes = self._lanes(self.num_sharing)
-            return draws, self.problem.batch_bytes(lanes), -(-chains // lanes)
-
-    def _lanes(self, chains: int) -> int:
-        """The width of the batches. On GPUs they are the fewest that give each an equal share."""
-        problem, where = self.problem, self.placement
-        if not where.is_wide:
-            return problem.cpu_lanes
-        most = min(problem.most_lanes, max(where.memory // 4 // problem.lane_bytes, 1))
-        return -(-chains // (-(-chains // (most * where.num_shares)) * where.num_shares))
+        """How many of its batches run side by side."""
+        return self.footprint.most_at_once
 
     def execute(self, progress: bool = False) -> list[Fit]:
         """Sample until the targets are met, and return one fit for each concentration."""
@@ -179,7 +169,7 @@ class Run:
             capacities = dict.fromkeys(self.processes, max(capacities.values()))
         for capacity, processes in itertools.groupby(self.processes, capacities.__getitem__):
             chains = list(itertools.product(processes, range(self.num_chains)))
-            lanes = self._lanes(self.num_sharing if likeness else len(chains))
+            lanes = num_lanes(problem, self.num_sharing if likeness else len(chains), where)
             shared = likeness if len(chains) % lanes else None  # full batches have no room
             for first in range(0, len(chains), lanes):
                 own = chains[first : first + lanes]
@@ -209,51 +199,9 @@ class Run:
         return [generator(self.seed, use, process.stream_name, index) for process, index in chains]
 
 
-def place(runs: Sequence[Run], device: str | Placement) -> None:
-    """Put runs that share their lanes in one place, and refuse them if they cannot fit there."""
-    where = device if isinstance(device, Placement) else best_place([runs], device)
-    chains = sum(run.total_chains for run in runs)
-    for run in runs:
-        run.placement, run.num_sharing = where, chains
-    _check_memory(runs)
-
-
-def best_place(groups: Sequence[Sequence[Run]], device: str) -> Placement:
-    """Where `device` puts runs that have one program. Those of a group share their lanes."""
-    runs = list(itertools.chain(*groups))
-    jobs = [(run.problem.cost, run.total_chains, _likely_sweeps(run.length)) for run in runs]
-    return placement.for_chains(device, jobs, runs[0].problem.cpu_lanes, len(groups))
-
-
-def _likely_sweeps(length: Length) -> float:
-    """Where the length adapts, the geometric mean of the fewest and the most."""
-    assert length.num_samples and length.max_samples
-    most = length.max_samples if length.target_rhat or length.budget else length.num_samples
-    return (length.num_warmup or 0) + (length.num_samples * most) ** 0.5
-
-
-def _check_memory(runs: Sequence[Run]) -> None:
-    """Refuse runs that cannot fit, even with one batch at a time."""
-    draws, each, _ = np.array([run.sizes() for run in runs], float).T
-    here = placement.gpu() if runs[0].placement.is_wide else placement.cpu()
-    fewer = f"lower {option('num_chains')} or {option('num_samples')}"
-    lighter = f", or {option('method', 'slice')}" * (
-        runs[0].problem.method in ("collapsed", "nuts")
-    )
-    for need, have, remedy in (
-        (draws.sum(), machine.host_memory_bytes(), f"keep fewer draws: {fewer}"),
-        (each.max(), here.memory, f"use fewer rows or columns{lighter}"),
-    ):
-        if need > 0.8 * have:
-            raise ValueError(
-                f"this needs about {need / 1e9:,.1f} GB of memory, and {have / 1e9:,.1f} GB "
-                f"may be used here; {remedy}"
-            )
-
-
 def execute(runs: Sequence[Run], progress: bool = False) -> list[list[Fit]]:
     """Each run's fits. While any misses its targets they all go on, and so keep one length."""
-    most_at_once = max(runs, key=lambda run: run.sizes()[1]).most_at_once
+    most_at_once = max((run.footprint for run in runs), key=lambda own: own.batch).most_at_once
     with progress_bar(runs, progress) as advance:
         while True:
             jobs = [(batch, run.schedule) for run in runs for batch in run.batches]

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.core import cache
 from dpjax.results.diagnostics import rhat_and_ess
 
 
@@ -35,16 +36,27 @@ def isolated(function: Callable[..., Any], *args: Any, cores: int = 1) -> Any:
 
 @contextlib.contextmanager
 def worker(cores: int = 1) -> Iterator[ProcessPoolExecutor]:
-    """A process, started by its first task, that may use only this many cores."""
+    """A process, started by its first task, with only this many cores and no kept programs."""
     every = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(every)[:cores])
     try:
-        with ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",)
-        ) as pool:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (folder,)) as pool,
+        ):
             yield pool
     finally:
         os.sched_setaffinity(0, every)
+
+
+def _begin(folder: str) -> None:
+    warnings.simplefilter("ignore")
+    os.environ[cache.VARIABLE] = folder
+
+
+def cpu_seconds() -> float:
+    """A clock that counts the work of this process, and of its children that have ended."""
+    return sum(os.times()[2:4]) + time.process_time()
 
 
 def timed(
