@@ -306,3 +306,44 @@ def filtered_evidence(x, kappa, df, scale, count, seed):
         for table, term in ((sizes, 1), (sums, value), (squares, value**2)):
             table[lanes, k] += term
     return total
+
+
+def franchise_log_prior(strata, gamma, alpha):
+    """log p(partition) under a hierarchical Dirichlet process, summed over all the rows' tables.
+
+    `gamma` and `alpha` may be arrays that broadcast; the partitions are the first axis.
+    """
+    strata, n = np.asarray(strata), len(strata)
+    stirling = np.zeros((n + 1, n + 1))
+    stirling[0, 0] = 1
+    for i in range(n):
+        stirling[i + 1] = i * stirling[i] + np.roll(stirling[i], 1)
+    m, ways = np.arange(n + 1), []  # for each partition, the weight of each total of tables
+    for z in partitions(n):
+        total = np.ones(1)
+        for k in set(z):
+            own = functools.reduce(np.convolve, stirling[np.bincount(strata[z == k])])[: n + 1]
+            total = np.convolve(total, own * np.exp(gammaln(np.maximum(m, 1))))[: n + 1]
+        ways.append(total)
+    gamma, alpha = (a[..., None] for a in np.broadcast_arrays(gamma, alpha))
+    by_total = alpha**m * np.exp(gammaln(gamma) - gammaln(gamma + m))
+    rows = sum(gammaln(alpha + size) - gammaln(alpha) for size in np.bincount(strata))
+    counts = partitions(n).max(1) + 1
+    return np.moveaxis(np.log(by_total @ np.transpose(ways)) + counts * np.log(gamma) - rows, -1, 0)
+
+
+def franchise_log_joint(marginal, strata, gamma, alpha):
+    """log p(data, partition, γ, α) on equally likely values of each, which may be SciPy priors.
+
+    Returns it as (partition, γ, α), and those values.
+    """
+    gamma, alpha = (
+        c.ppf((np.arange(100) + 0.5) / 100) if hasattr(c, "ppf") else np.array([c])
+        for c in (gamma, alpha)
+    )
+    cached = functools.cache(lambda rows: marginal(list(rows)))
+    fits = [
+        sum(cached(tuple(np.flatnonzero(z == k))) for k in set(z)) for z in partitions(len(strata))
+    ]
+    logs = franchise_log_prior(strata, gamma[:, None], alpha) + np.reshape(fits, (-1, 1, 1))
+    return logs - np.log(len(gamma) * len(alpha)), gamma, alpha

@@ -20,8 +20,10 @@ from dpjax.mixture.problem import (
     MixtureProblem,
 )
 from dpjax.mixture.searched import SliceProblem, VariationalProblem
+from dpjax.mixture.strata import Stratification, taken_from
 from dpjax.process.pitman_yor import PitmanYor, chosen
 from dpjax.process.prior import PartitionPrior
+from dpjax.process.strata import HierarchicalDirichlet
 
 METHODS = ("auto", "collapsed", "slice", "nuts", "svi", "variational")
 MOST_ROWS = 50_000_000
@@ -38,6 +40,8 @@ def fit_mixture(
     concentration: Any = None,
     discount: float = 0.0,
     process: PartitionPrior | None = None,
+    strata: Any = None,
+    stratum_concentration: Any = None,
     method: str = "auto",
     num_chains: int | None = None,
     num_warmup: int | None = None,
@@ -50,6 +54,16 @@ def fit_mixture(
     **method_options: Any,
 ) -> MixtureFit:
     """Fit a Dirichlet-process mixture, or one with another prior on partitions.
+
+    Each row comes from a cluster with parameters θ, and the clusters are the atoms of a random
+    distribution (Lo 1984; Neal 2000):
+
+        x_i ~ family(θ_i),    θ_i ~ G,    G ~ DP(concentration, the family's prior).
+
+    With `strata`, it is the hierarchical Dirichlet process (Teh, Jordan, Beal & Blei 2006). All
+    strata share the clusters, and each has its own proportions of them:
+
+        θ_i ~ G_j for a row in stratum j,    G_j ~ DP(stratum_concentration, G).
 
     Args:
         key: a JAX key.
@@ -64,6 +78,10 @@ def fit_mixture(
             default 1.
         discount: the Pitman–Yor discount, in [0, 1).
         process: in place of those two, a `PitmanYor` or a `FiniteMixture`.
+        strata: a name or a number for each row, or the name of the column of `data` that has them.
+            That column is not modelled, and positions of columns do not count it.
+        stratum_concentration: a positive number or a NumPyro prior; by default 1. The larger it is,
+            the more alike the strata are. It counts like that many rows of each stratum.
         method: "collapsed" or "slice" (exact; "auto" picks one), "nuts" (a checked truncation),
             "variational" or "svi" (approximate).
         num_chains, num_warmup, num_samples: chosen from the data and the device if left out. By
@@ -76,10 +94,17 @@ def fit_mixture(
         method_options: `batch_size` for "variational" and "svi"; `optimizer` (any from Optax) and
             `num_steps` for "svi"; `truncation`, the first one to try, for "nuts" and "svi".
 
-    Warns with `ConvergenceWarning` if the chains disagree.
+    Returns:
+        A `MixtureFit`. There is a `ConvergenceWarning` if its chains disagree.
+
+    >>> import dpjax, jax
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("faithful"))
+    >>> fit.summary().num_groups, fit.partition()[:4].tolist()
+    (2, [0, 1, 0, 1])
     """
     refuse_tracers("fit_mixture", key, data, family, concentration, discount, process)
     seed, process = key_words(key), chosen(process, concentration, discount)
+    method_options |= {"strata": strata, "stratum_concentration": stratum_concentration}
     problem = mixture_problem(data, family, process, method, column_types, bounds, **method_options)
     length = Length(num_chains, num_warmup, num_samples, target_ess, target_rhat, max_samples)
     run = Run(problem, seed, length, device=device)
@@ -105,12 +130,14 @@ def mixture_problem(
     method: str = "auto",
     column_types: Any = None,
     bounds: Any = None,
+    strata: Any = None,
+    stratum_concentration: Any = None,
     **options: Any,
 ) -> MixtureProblem:
     """Check the arguments, fill in the prior and pick the method."""
-    return problem_of(
-        checked_mixture(data, family, process, column_types, bounds), method, **options
-    )
+    process = _with_strata(process, strata, stratum_concentration)
+    mixture = checked_mixture(data, family, process, column_types, bounds, strata)
+    return problem_of(mixture, method, **options)
 
 
 def checked_mixture(
@@ -119,11 +146,14 @@ def checked_mixture(
     process: PartitionPrior,
     column_types: Any = None,
     bounds: Any = None,
+    strata: Any = None,
 ) -> Mixture:
     """The data as numbers, and the family with its defaults filled in."""
+    data, strata = taken_from(data, strata)
     cells, columns = checks.as_table(data)
     checks.count("the number of rows", len(cells), 1, MOST_ROWS)
     checks.count("the number of columns", cells.shape[1], 1, MOST_COLUMNS)
+    strata = None if strata is None else Stratification.of(strata, len(cells))
     if family is None:
         dtypes = list(getattr(data, "dtypes", ())) if columns else [getattr(data, "dtype", None)]
         dtypes = dtypes if len(dtypes) == cells.shape[1] else []
@@ -136,13 +166,34 @@ def checked_mixture(
     if not isinstance(family, Family):
         raise TypeError(f"family must be an instance such as dpjax.Gaussian(), got {family!r:.60}")
     family = family.for_table(cells, columns)
-    return Mixture(np.array(family.encode(cells, columns)), columns, family, process)
+    return Mixture(np.array(family.encode(cells, columns)), columns, family, process, strata)
+
+
+def _with_strata(process: PartitionPrior, strata: Any, alpha: Any) -> PartitionPrior:
+    """The prior on partitions, which with strata is hierarchical."""
+    if strata is None:
+        if alpha is not None or isinstance(process, HierarchicalDirichlet):
+            raise ValueError(f"{option('stratum_concentration')} needs {option('strata')}")
+        return process
+    if not isinstance(process, PitmanYor) or process.discount:
+        raise ValueError(
+            f"{option('strata')} share a Dirichlet process; leave out {option('discount')} and any "
+            "other process"
+        )
+    if alpha is None:
+        alpha = getattr(process, "stratum_concentration", 1.0)
+    return HierarchicalDirichlet(process.concentration, 0.0, alpha)
 
 
 def problem_of(mixture: Mixture, method: str = "auto", **options: Any) -> MixtureProblem:
     """`mixture`, set up for a method with its options."""
     checks.choice("method", method, METHODS)
     method = automatic_method(mixture) if method == "auto" else method
+    if method not in ("collapsed", "slice") and mixture.strata is not None:
+        raise ValueError(
+            f"{option('method', method)} takes no {option('strata')}; use "
+            f"{option('method', 'collapsed')} or {option('method', 'slice')}"
+        )
     if method not in ("collapsed", "slice") and not isinstance(mixture.process, PitmanYor):
         raise ValueError(
             f"{option('method', method)} needs a Pitman–Yor process; others work "

@@ -36,6 +36,18 @@ class Rows(NamedTuple):
     proposals: Proposals | None
     reference: Any  #: (n,): the labels that `PIN` gives; `x` has that draw's latent values
     is_first: Any  #: (n,): whether no row before it has its label
+    stratum: Any = None  #: (n,)
+
+
+class Franchise(NamedTuple):
+    """With strata, a row's weight for a slot is count + scale × tables, less `own` in its own."""
+
+    counts: Any  #: (strata × slots, lanes)
+    tables: Any  #: (slots, lanes)
+    scale: Any  #: (n, lanes), like the rest
+    own: Any
+    log_opening: Any
+    log_total: Any  #: of all its weights
 
 
 class Lanes(NamedTuple):
@@ -45,6 +57,7 @@ class Lanes(NamedTuple):
     stats: SlotVectors
     owners: PerSlot  #: the reference label of each slot's pinned rows
     log_opening: PerSlot  #: the log weight of a new cluster, beside 0, 1, ... others
+    franchise: Franchise | None = None  #: for `SCORE` alone
     values: Any = None  #: (n, places, lanes), of the latent cells
     log_proposal: Any = None  #: (n, lanes), at those values
 
@@ -114,6 +127,9 @@ def _pass(
         left = summarize(rest)
         count, empty = slots.occupancy(lanes.stats, old, top)
         opening = stored(pick(lanes.log_opening, count))
+        log_weights = _added(log(n - 1 - sigma * count + 1e-300), opening)[0]
+        if (seats := given.franchise) is not None:
+            scale, less, opening, log_weights = (row(part, i) for part in seats[2:])
         wanted = jnp.where(own.is_first, FREE, own.reference)
 
         # Weigh the clusters for each candidate; and last, to pin it, for the reference's values.
@@ -130,7 +146,11 @@ def _pass(
                 size = row(lanes.stats, k)[0] - (k == old)
                 density = predictive(jax.tree.map(lambda a: copied(row(a, k), k), summaries))
                 density = jnp.where(k == old, staying, density) + jnp.where(size > 0.5, 0, opening)
-                weight = jnp.where(size > 0.5, size - sigma, k == empty)
+                weight = size - sigma
+                if seats is not None:
+                    weight = row(seats.counts, own.stratum * capacity + k) - less * (k == old)
+                    weight += scale * row(seats.tables, k)
+                weight = jnp.where(size > 0.5, weight, k == empty)
                 allowed = ~pins | (row(lanes.owners, k) == wanted)
                 return choice.offered(k, jnp.where(allowed, weight, 0), stored(density))
 
@@ -147,7 +167,7 @@ def _pass(
 
         start = present, jnp.full(width, OFF), jnp.zeros(width)
         chosen, log_total, log_part = lax.fori_loop(zero, tries + (mode == PIN), weigh, start)
-        new, others = chosen.slot, n - 1 - sigma * count
+        new = chosen.slot
 
         # Put it there.
         def move(tables: Any) -> Any:
@@ -164,11 +184,11 @@ def _pass(
             lambda a, b: put(a, i, b), _Option(lanes.labels, *lanes[-2:]), chosen
         )
         found = Weighed(
-            put(found.log_density, i, log_total - _added(log(others + 1e-300), opening)[0]),
+            put(found.log_density, i, log_total - log_weights),
             put(found.log_chance, i, log_part - log_total),
             found.overflow | (empty == capacity),
         )
-        lanes = Lanes(written.slot, stats, owners, lanes.log_opening, *written[1:])
+        lanes = Lanes(written.slot, stats, owners, lanes.log_opening, seats, *written[1:])
         return lanes, summaries, found, jnp.clip(new.max() + 2, top, capacity)
 
     index = jnp.arange(capacity, dtype=jnp.int32)[:, None]

@@ -21,18 +21,19 @@ from dpjax.core.wording import option
 from dpjax.families import base, host
 from dpjax.families.product import Product
 from dpjax.families.regression import LinearRegression
-from dpjax.mixture import predictive
+from dpjax.mixture import predictive, shares
 from dpjax.mixture.evidence import Evidence, evidence
 from dpjax.mixture.imputation import imputed
 from dpjax.mixture.loo import Pointwise, left_out, pointwise
 from dpjax.mixture.remarks import remarks
 from dpjax.mixture.scoring import Scorer
+from dpjax.mixture.strata import Stratification
 from dpjax.results.comparison import relevance
 from dpjax.results.diagnostics import ConvergenceWarning
 from dpjax.results.fit import Fit
 from dpjax.results.grouped import Grouping, matched
 from dpjax.results.groups import pool_by_group
-from dpjax.samplers.kernel import CELLS
+from dpjax.samplers.kernel import CELLS, OPENS_TABLE
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -50,45 +51,95 @@ class MixtureFit(Fit):
     `samples` holds "num_clusters", "labels", and "concentration" or "num_components"; and for the
     exact samplers "log_joint": log p(data, labels) up to a constant. Where continuous cells are
     missing, rounded, ordinal or censored, "cells" has their values, row by row, and "log_joint" is
-    of the table with those values.
+    of the table with those values. With strata there are also "stratum_concentration", "num_tables"
+    and "opens_table", and "log_joint" is given the clusters' shared weights.
+
+    Where a method takes `strata`, that is one stratum's name or one for each new row. None stands
+    for a stratum that the fit has not seen. By default the names are read from the new table, if it
+    has the column that the fit's strata came from.
+
+    >>> import dpjax, jax
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("faithful"))
+    >>> fit.summary().num_groups, fit.predict([[2.0, 55.0], [4.5, 80.0]]).tolist()
+    (2, [1, 0])
     """
 
     data: np.ndarray  #: NaN where missing; text is replaced by its position among the categories
     columns: tuple[str, ...] | None
     family: base.Family  #: with its defaults filled in
+    stratification: Stratification | None = None
 
     kind: ClassVar[str] = "mixture"
-    axes: ClassVar[dict[str, tuple[str, ...]]] = {"labels": ("row",), CELLS: ("cell",)}
+    axes: ClassVar[dict[str, tuple[str, ...]]] = {
+        "labels": ("row",),
+        OPENS_TABLE: ("row",),
+        CELLS: ("cell",),
+    }
 
     def is_per_row(self, name: str) -> bool:
         return name in self.axes
 
-    def log_density(self, new: Any) -> np.ndarray:
+    @property
+    def stratum_names(self) -> tuple[Any, ...] | None:
+        """The distinct strata, in the order of `proportions`; None for a fit without strata."""
+        return None if self.stratification is None else self.stratification.names
+
+    @property
+    def strata(self) -> np.ndarray | None:
+        """The name of each row's stratum; None for a fit without strata."""
+        if (own := self.stratification) is None:
+            return None
+        return np.array(own.names, object if len(set(map(type, own.names))) > 1 else None)[
+            own.codes
+        ]
+
+    def proportions(self, *, level: float = 0.95, loss: str | None = None) -> Band:
+        """Each stratum's share of each group, in its population and not only among its rows.
+
+        The intervals allow for who is in each group and for the size of the stratum. A small
+        stratum's shares are drawn towards those of the others. Groups not yet seen are left out.
+
+        Returns:
+            Means, lower ends and upper ends, each (stratum, group): in the order of
+            `stratum_names`, and in the labels of `partition`. Each stratum's means sum to 1.
+
+        >>> import dpjax, jax
+        >>> table = dpjax.datasets.load("faithful")
+        >>> halves = ["early"] * 136 + ["late"] * 136
+        >>> fit = dpjax.fit_mixture(jax.random.key(0), table, strata=halves)
+        >>> fit.proportions().mean[:, :2].round(1).tolist()
+        [[0.6, 0.4], [0.7, 0.3]]
+        """
+        if self.stratification is None:
+            raise ValueError(f"proportions are for a fit with {option('strata')}")
+        checks.level(level)
+        groups, opens = self.matched_draws(loss=loss), self.spread(OPENS_TABLE)
+        learned = self.spread("concentration"), self.spread("stratum_concentration")
+        count = int(self.partition(loss=loss).max()) + 1
+        return shares.proportions(self.stratification.codes, groups, count, opens, learned, level)
+
+    def log_density(self, new: Any, *, strata: Any = None) -> np.ndarray:
         """The posterior predictive log density (or log probability) of each new row.
 
         Missing cells are integrated out. Censored and ordinal ones count by their probability.
         """
-        x, cells, jacobians = self._standardized(self._encoded(new))
-        return predictive.log_density(self._units.family, self._clusters, x, cells) + jacobians
+        points, jacobians = self._new_points(new, strata)
+        return predictive.log_density(self._units.family, self._clusters, points) + jacobians
 
-    def density(self, new: Any, *, level: float = 0.95) -> Band:
+    def density(self, new: Any, *, level: float = 0.95, strata: Any = None) -> Band:
         """The predictive density at each new row, with a pointwise credible band."""
-        (x, cells, jacobians), rng = (
-            self._standardized(self._encoded(new)),
-            np.random.default_rng(0),
-        )
-        draws = predictive.density_draws(
-            self._units.family, self._clusters, self._seating, x, rng, cells
-        )
-        draws *= np.exp(jacobians)
-        return Band.of(draws, level)._replace(mean=np.exp(self.log_density(new)))
+        (points, jacobians), rng = self._new_points(new, strata), np.random.default_rng(0)
+        family, rule = self._units.family, self._seating
+        draws = predictive.density_draws(family, self._clusters, rule, points, rng)
+        mean = np.exp(self.log_density(new, strata=strata))
+        return Band.of(draws * np.exp(jacobians), level)._replace(mean=mean)
 
-    def predict_proba(self, new: Any, *, loss: str | None = None) -> np.ndarray:
+    def predict_proba(self, new: Any, *, loss: str | None = None, strata: Any = None) -> np.ndarray:
         """(rows, groups) probabilities, given that each new row belongs to one of the groups."""
         groups, count = self._matches(loss), self.partition(loss=loss).max() + 1
-        x, cells, _ = self._standardized(self._encoded(new), rounded=CELLS in self.samples)
+        points = self._new_points(new, strata, rounded=CELLS in self.samples)[0]
         family = self._units.family
-        return predictive.group_probabilities(family, self._clusters, groups, count, x, cells)
+        return predictive.group_probabilities(family, self._clusters, groups, count, points)
 
     def impute(self, *, level: float = 0.95) -> Band:
         """The table with its missing cells filled: by posterior means, and by intervals' ends.
@@ -105,26 +156,26 @@ class MixtureFit(Fit):
         """
         return imputed(self, level)
 
-    def predict(self, new: Any, *, loss: str | None = None) -> np.ndarray:
+    def predict(self, new: Any, *, loss: str | None = None, strata: Any = None) -> np.ndarray:
         """The most probable group of each new row."""
-        return self.predict_proba(new, loss=loss).argmax(1)
+        return self.predict_proba(new, loss=loss, strata=strata).argmax(1)
 
-    def predict_response(self, covariates: Any) -> np.ndarray:
+    def predict_response(self, covariates: Any, *, strata: Any = None) -> np.ndarray:
         """The posterior mean of y at each row of covariates, for `LinearRegression`."""
         if not isinstance(self.family, LinearRegression):
             raise ValueError("predict_response needs a fit with family=LinearRegression()")
         cells, names = self._cells(covariates, self.data.shape[1] - 1)
         rows = np.pad(checks.numeric(cells, names, "new"), ((0, 0), (0, 1)))
-        mean = predictive.response_mean(
-            self._units.family, self._clusters, self._units.convert(rows).T
-        )
+        codes = self._strata_of(covariates, strata, len(rows))
+        points = predictive.Points(self._units.convert(rows).T, None, codes)
+        mean = predictive.response_mean(self._units.family, self._clusters, points)
         return mean * self._units.scale[-1] + self._units.shift[-1]
 
-    def sample_predictive(self, key: Array, num_rows: int) -> np.ndarray:
+    def sample_predictive(self, key: Array, num_rows: int, *, strata: Any = None) -> np.ndarray:
         """(num_rows, d) independent draws from the posterior predictive distribution."""
         rng, clusters, units = generator(key_words(key), "predictive"), self._clusters, self._units
-        weights = clusters.weights / clusters.weights.sum()
-        chosen = rng.choice(len(weights), checks.count("num_rows", num_rows, 1, 10**8), p=weights)
+        num_rows = checks.count("num_rows", num_rows, 1, 10**8)
+        chosen = predictive.joined(clusters, self._strata_of(None, strata, num_rows), num_rows, rng)
         parts = [
             units.family.simulate(rng, host.draw(units.family, clusters.stats[:, some], rng)[0])
             for some in np.array_split(chosen, len(chosen) // 16_384 + 1)
@@ -272,6 +323,11 @@ class MixtureFit(Fit):
         return pandas.Series(relevance(draws, self.data), self.columns, name="relevance")
 
     def _evidence(self, effort: float = 1.0) -> Evidence:
+        if self.stratification is not None:
+            raise ValueError(
+                "there is no absolute evidence with strata; compare such fits by loo()"
+            )
+
         def compute() -> Evidence:
             return evidence(Scorer(self, "evidence"), effort)
 
@@ -282,9 +338,8 @@ class MixtureFit(Fit):
         return pointwise(Scorer(self, "leave-one-out density"))
 
     def _probed_density(self) -> np.ndarray:
-        rows = self._codes[thinned(len(self.data), _PROBED_ROWS)]
-        x, cells, _ = self._standardized(rows)
-        return predictive.log_density(self._units.family, self._clusters, x, cells)
+        points = self._own_points(thinned(len(self.data), _PROBED_ROWS))
+        return predictive.log_density(self._units.family, self._clusters, points)
 
     @property
     def _starts_apart(self) -> bool:
@@ -309,9 +364,8 @@ class MixtureFit(Fit):
         agreement = (matched(draws, Grouping(np.full_like(labels, -1), matches)) == labels).mean(0)
         if count == 1 or not len(rows := np.flatnonzero(agreement < _SURE)):
             return grouping
-        x, cells, _ = self._standardized(self._codes[rows], rounded=CELLS in self.samples)
-        family = self._units.family
-        chances = predictive.group_probabilities(family, self._clusters, matches, count, x, cells)
+        family, points = self._units.family, self._own_points(rows, CELLS in self.samples)
+        chances = predictive.group_probabilities(family, self._clusters, matches, count, points)
         labels[rows] = chances.argmax(1)
         return grouping.having(labels)
 
@@ -381,10 +435,18 @@ class MixtureFit(Fit):
         labels = self.spread("labels", self._num_draws)
         each = (self._completed(draw).T for draw in range(len(labels)))
         x = each if CELLS in self.samples else self._units.x.T
-        return predictive.gather(self._units.family, x, labels, self._seating)
+        strata = None
+        if self.stratification is not None:
+            opens, alpha = (
+                self.spread(k, len(labels)) for k in (OPENS_TABLE, "stratum_concentration")
+            )
+            strata = self.stratification.codes, opens, alpha
+        return predictive.gather(self._units.family, x, labels, self._seating, strata)
 
     def _cells(self, new: Any, count: int) -> tuple[np.ndarray, tuple[str, ...] | None]:
         """New rows with the fit's first `count` columns, matched by name where possible."""
+        if self.stratification and self._has_strata_column(new):
+            new = new[[name for name in new.columns if name != self.stratification.column]]
         cells, names = checks.as_table(new, "new")
         if names and self.columns and names != self.columns[:count]:
             if missing := [name for name in self.columns[:count] if name not in names]:
@@ -396,8 +458,31 @@ class MixtureFit(Fit):
             raise ValueError(f"new must have {count} columns, like the data; got {cells.shape[1]}")
         return cells, names
 
-    def _encoded(self, new: Any) -> np.ndarray:
-        return self.family.encode(*self._cells(new, self.data.shape[1]))
+    def _has_strata_column(self, new: Any) -> bool:
+        column = self.stratification and self.stratification.column
+        return column in getattr(new, "columns", ()) and column not in (None, *(self.columns or ()))
+
+    def _strata_of(self, new: Any, strata: Any, count: int) -> np.ndarray | None:
+        """The codes of the strata of `count` new rows."""
+        if (own := self.stratification) is None:
+            if strata is not None:
+                raise ValueError("this fit has no strata; give them to fit_mixture first")
+            return None
+        is_in_table = strata is None and self._has_strata_column(new)
+        return own.codes_for(new[own.column] if is_in_table else strata, count)
+
+    def _new_points(
+        self, new: Any, strata: Any, rounded: bool = False
+    ) -> tuple[predictive.Points, np.ndarray]:
+        """And their densities' log Jacobians."""
+        codes = self.family.encode(*self._cells(new, self.data.shape[1]))
+        x, cells, jacobians = self._standardized(codes, rounded)
+        return predictive.Points(x, cells, self._strata_of(new, strata, len(codes))), jacobians
+
+    def _own_points(self, rows: Any, rounded: bool = False) -> predictive.Points:
+        x, cells, _ = self._standardized(self._codes[rows], rounded)
+        own = self.stratification
+        return predictive.Points(x, cells, None if own is None else own.codes[rows])
 
     def _standardized(
         self, data: np.ndarray, rounded: bool = False
@@ -414,19 +499,29 @@ class MixtureFit(Fit):
 
     def _subject(self) -> str:
         n, d = self.data.shape
-        return f"{type(self.family).__name__} mixture of {n:,} rows × {d:,} column{'s' * (d > 1)}"
+        text = f"{type(self.family).__name__} mixture of {n:,} rows × {d:,} column{'s' * (d > 1)}"
+        if names := self.stratum_names:
+            text += f" in {len(names):,} {'strata' if len(names) > 1 else 'stratum'}"
+        return text
 
     def _remarks(self) -> list[str]:
         unsampled = self._units.latent is not None and CELLS not in self.samples
         return remarks(self.family, self.data, self._names, unsampled)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        model = {"columns": self.columns, "family": records.to_json(self.family)}
-        return {"data": (("row", "column"), self._codes)}, model
+        model: dict[str, Any] = {"columns": self.columns, "family": records.to_json(self.family)}
+        data: dict[str, Any] = {"data": (("row", "column"), self._codes)}
+        if (own := self.stratification) is not None:
+            data["stratum"], model["strata"] = (("row",), own.codes), (own.names, own.column)
+        return data, model
 
     @classmethod
     def _restored(cls, data: dict[str, np.ndarray], model: dict[str, Any]) -> dict[str, Any]:
         columns = model["columns"] and tuple(model["columns"])
         family, codes = records.from_json(model["family"]), data["data"]
         values = with_values(codes, family.numeric_levels(codes.shape[1]))
-        return {"data": values, "columns": columns, "family": family}
+        own = {"data": values, "columns": columns, "family": family}
+        if "strata" in model:
+            names, column = model["strata"]
+            own["stratification"] = Stratification(data["stratum"], tuple(names), column)
+        return own

@@ -18,10 +18,12 @@ from dpjax.families import host
 from dpjax.families.base import Family
 from dpjax.mixture.fit import MixtureFit
 from dpjax.mixture.lengths import collapsed_length
+from dpjax.mixture.strata import Stratification
 from dpjax.process.prior import PartitionPrior
+from dpjax.process.strata import Strata
 from dpjax.samplers.cells import Cells, laid_out
 from dpjax.samplers.collapsed import Collapsed
-from dpjax.samplers.kernel import CELLS, Kernel, checked_capacity
+from dpjax.samplers.kernel import CELLS, OPENS_TABLE, Kernel, checked_capacity
 from dpjax.samplers.moves.pairs import remote_last
 from dpjax.samplers.starts import scattered_labels
 from dpjax.samplers.state import PADDING, Model, State
@@ -38,6 +40,7 @@ class Mixture:
     columns: tuple[str, ...] | None
     family: Family
     process: PartitionPrior
+    strata: Stratification | None = None
 
     @functools.cached_property
     def width(self) -> int:
@@ -76,7 +79,7 @@ class MixtureProblem(Problem):
         self.order = shuffled(self.n)
         self.family = device.cast(units.family, np.float64)
         self.x = np.ascontiguousarray(units.x.T[:, self.order])
-        self.draw_bytes = 2 * self.n
+        self.draw_bytes = (3 if mixture.strata else 2) * self.n
         self.shift, self.scale = units.shift, units.scale
         self.latent = units.latent if self.samples_cells else None
         if self.latent is not None:
@@ -97,7 +100,7 @@ class MixtureProblem(Problem):
 
     @property
     def lane_bytes(self) -> int:  # type: ignore[override]
-        return 48 * self.n + 8 * self.x.size + 4_096 * self.mixture.width
+        return 48 * self.n + 8 * self.x.size + 4_096 * self.mixture.width + self._strata_bytes
 
     @functools.cached_property
     def cells(self) -> Cells | None:
@@ -108,14 +111,14 @@ class MixtureProblem(Problem):
         return laid_out(self.latent, self.order, blocks, self.mixture.width)
 
     def likeness(self, model: Model) -> Hashable | None:
-        if self.latent is not None or self.padded is None or not self._has_lanes:
+        if self.latent is not None or self.padded is None or not self._has_lanes or model.strata:
             return None
         own_family = None if self.family.takes_lanes else model.family
         return signature(model, (model.process.having(table=None), own_family))
 
     def fit(self, draws: Draws, **common: Any) -> MixtureFit:
         unshuffle = np.argsort(self.order)
-        for chain in draws["labels"]:
+        for chain in (*draws["labels"], *draws.get(OPENS_TABLE, ())):
             chain[:] = chain.take(unshuffle, 1)
         if self.cells is not None:
             own = self.cells.columns
@@ -126,12 +129,18 @@ class MixtureProblem(Problem):
             data=with_values(mixture.data, mixture.family.numeric_levels(len(self.x))),
             columns=mixture.columns,
             family=mixture.family,
+            stratification=mixture.strata,
             **common,
         )
 
     @property
     def _has_lanes(self) -> bool:
         return device.is_wide() or self.cpu_lanes > 1
+
+    @property
+    def _strata_bytes(self) -> int:
+        strata = self.mixture.strata
+        return 32 * self.n + 1_024 * len(strata.names) if strata else 0
 
     @property
     def _slowdown(self) -> int:
@@ -147,7 +156,13 @@ class MixtureProblem(Problem):
             x = x.take(np.arange(self.padded), 1, mode="clip")
             length = np.array([self.n], np.int32)
         process = self.process.prepared(self.n, x.shape[1], family_type)
-        return Model(x, device.cast(self.family, family_type), process, length, self.cells)
+        family, strata = device.cast(self.family, family_type), self.mixture.strata
+        if strata and device.is_wide():
+            raise ValueError(
+                f"a fit with strata runs on the CPU; leave out {option('device', 'gpu')}"
+            )
+        laid = Strata.of(strata.codes[self.order], x.shape[1]) if strata else None
+        return Model(x, family, process, length, self.cells, laid)
 
     def _model_in_one_type(self) -> Model:
         dtype = np.float32 if self.family.fits_float32(self.x.T) else np.float64
@@ -155,7 +170,12 @@ class MixtureProblem(Problem):
 
     def _state_of(self, labels: np.ndarray, learned: Starts, stats: Any = None) -> State:
         """The first state of chains with these (n, lanes) labels."""
-        return self._with_cells(self._with_padding(labels), labels.max(0) + 1, learned, stats)
+        state = self._with_cells(self._with_padding(labels), labels.max(0) + 1, learned, stats)
+        if self.mixture.strata is None:
+            return state
+        sizes = [np.bincount(own)[z] for own, z in zip(labels.T, state.labels.T, strict=True)]
+        weights: Any = (np.transpose(sizes) / (self.n + 1)).astype(np.float32, order="C")
+        return state._replace(weights=weights)
 
     def _with_cells(self, labels: Any, num_clusters: Any, learned: Starts, stats: Any) -> State:
         latent: Any = None
@@ -185,7 +205,8 @@ class CollapsedProblem(MixtureProblem):
         work = self._slowdown * mixture.collapsed_work * (1.7 if self.is_thorough else 1)
         self.default_length = collapsed_length(64, work)
         # A GPU would factor larger blocks by a library call, for every row and slot.
-        if all(len(block.columns) < LARGEST_FUSED for block in self.family.blocks(len(self.x))):
+        widest = max((len(block.columns) for block in self.family.blocks(len(self.x))), default=0)
+        if widest < LARGEST_FUSED and not mixture.strata:
             rows, proposing = self._slowdown * self.n, 1_600 if self.is_thorough else 200
             self.cost = Cost(
                 work * 1e-9, rows * (mixture.width + 4) * 1.5e-10, 4 * rows + proposing
@@ -198,7 +219,8 @@ class CollapsedProblem(MixtureProblem):
     @property
     def lane_bytes(self) -> int:  # type: ignore[override]
         width, cells = self.mixture.width, 32 * self.x.size * (self.latent is not None)
-        return (256 + 24 * width if device.is_wide() else 48) * self.n + 4_096 * width + cells
+        each = 256 + 24 * width if device.is_wide() else 48
+        return each * self.n + 4_096 * width + cells + self._strata_bytes
 
     def capacity(self, process: PartitionPrior) -> int:
         wanted = process.likely_clusters(self.n)

@@ -13,12 +13,13 @@ from dpjax.core.random import generator
 from dpjax.core.wording import option
 from dpjax.families import host
 from dpjax.mixture import conditionals
-from dpjax.mixture.conditionals import FREE, LANES, Lanes, Rows, Weighed
+from dpjax.mixture.conditionals import FREE, LANES, Franchise, Lanes, Rows, Weighed
 from dpjax.mixture.measures import rounding_steps
 from dpjax.mixture.proposals import Proposals
+from dpjax.mixture.shares import without_each_row
 from dpjax.process.factors import log_cohesions, log_factors
 from dpjax.process.prior import Seating
-from dpjax.samplers.kernel import CELLS
+from dpjax.samplers.kernel import CELLS, OPENS_TABLE
 
 if TYPE_CHECKING:
     from dpjax.mixture.fit import MixtureFit
@@ -118,7 +119,9 @@ class Scorer:
         labels = self.fit.samples["labels"][chain, draw][order].astype(np.int32)
         is_first = np.isin(np.arange(self.n), np.unique(labels, return_index=True)[1])
         x, laws = jax.tree.map(lambda a: a[order], (self._table(chain, draw), self.proposals))
-        return jax.tree.map(self._padded, Rows(x, laws, labels, is_first))
+        strata = self.fit.stratification
+        codes = None if strata is None else strata.codes[order].astype(np.int32)
+        return jax.tree.map(self._padded, Rows(x, laws, labels, is_first, codes))
 
     def lanes(self, order: np.ndarray, chain: np.ndarray, draw: np.ndarray) -> Lanes:
         """These draws, `LANES` of them, with their rows in this order."""
@@ -136,7 +139,8 @@ class Scorer:
         stats.transpose(2, 0, 1)[np.arange(self.capacity) < counts[:, None]] = sums.T
         owners = np.full((self.capacity, LANES), FREE, np.int32)
         labels, *own = (self._padded(a[order]) for a in (labels.T, *cells))
-        fields: list[Any] = [labels, stats, owners, self._log_opening(chain, draw), *own]
+        prior = self._log_opening(chain, draw), self._franchise(order, chain, draw)
+        fields: list[Any] = [labels, stats, owners, *prior, *own]
         return Lanes(*fields)
 
     def visit(
@@ -155,11 +159,30 @@ class Scorer:
         return lanes, Weighed(found.log_density[own], found.log_chance[own], found.overflow)
 
     def _log_opening(self, chain: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        if getattr(self.fit.process, "concentration", 1) is None:  # its draws stand in for it
+        process = self.fit.process  # where its factors are not known, the draws stand in
+        if getattr(process, "concentration", 1) is None or self.fit.stratification is not None:
             alpha = self.fit.samples["concentration"][chain, draw * self.fit.stride]
             counts = np.arange(self.capacity + 1)[:, None]
             return np.log(Seating(alpha.astype(float), self.sigma).opening(counts))
         return np.tile(np.append(0, np.diff(self.log_factors))[:, None], LANES)
+
+    def _franchise(self, order: np.ndarray, chain: np.ndarray, draw: np.ndarray) -> Any:
+        if (strata := self.fit.stratification) is None:
+            return None
+        samples, codes = self.fit.samples, strata.codes[order]
+        labels, opens = (samples[name][chain, draw].T[order] for name in ("labels", OPENS_TABLE))
+        gamma, alpha = (
+            samples[name][chain, draw * self.fit.stride]
+            for name in ("concentration", "stratum_concentration")
+        )
+        rng = self.generator("tables", int(chain[0]), int(draw[0]))
+        counts, tables, takes = without_each_row(
+            codes, labels, opens, (gamma, alpha), self.capacity, rng
+        )
+        scale = alpha / (tables.sum(0) - takes + gamma)
+        total = strata.sizes[codes, None] - 1 + alpha
+        by_row = scale, 1 + scale * takes, np.log(scale * gamma), np.log(total)
+        return Franchise(counts, tables, *map(self._padded, by_row))
 
     def _cells(self, chain: Any, draw: Any) -> np.ndarray:
         columns = self.fit._latent_cells[1]

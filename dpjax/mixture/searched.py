@@ -46,9 +46,9 @@ class SliceProblem(SearchedProblem):
         work = self.n * max(mixture.width, 40) + 40 * mixture.width**1.5
         chains = 4 if work < 1e8 else 2
         self.default_length = slice_length(chains, self._slowdown * work)
-        self.cost = Cost(
-            self._slowdown * work * 7e-10, self._slowdown * work * 4e-12, 150 * self._slowdown
-        )
+        if mixture.strata is None:
+            work *= self._slowdown
+            self.cost = Cost(work * 7e-10, work * 4e-12, 150 * self._slowdown)
 
     @property
     def padded(self) -> int:

@@ -1,27 +1,21 @@
 """The Pitman–Yor process, and with no discount the Dirichlet process, as a prior on partitions."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from dpjax.core import checks, device
 from dpjax.core.axes import Learned, PerLane, PerSlot
-from dpjax.core.metropolis import Proposal, metropolis
 from dpjax.core.random import Stream
 from dpjax.core.special import log
 from dpjax.core.wording import option
-from dpjax.process import atoms
+from dpjax.process import atoms, concentration as concentrations
 from dpjax.process.laws import expected_num_clusters, log_partition_factor
 from dpjax.process.prior import Atoms, PartitionPrior, Seating
-
-_STEPS = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,17 +38,13 @@ class PitmanYor(PartitionPrior):
     discount: Any = 0.0
 
     def __post_init__(self) -> None:
-        alpha = self.concentration
-        if self.learns:
-            _check_prior(alpha)
-        elif alpha is not None:
-            alpha = checks.positive_number("concentration", alpha)
+        alpha = concentrations.checked("concentration", self.concentration)
         vars(self).update(concentration=alpha, discount=checks.discount(self.discount))
 
     @property
     def learns(self) -> bool:
         """Whether the concentration has a prior."""
-        return hasattr(self.concentration, "log_prob")
+        return concentrations.is_prior(self.concentration)
 
     @property
     def sigma(self) -> Any:
@@ -80,35 +70,23 @@ class PitmanYor(PartitionPrior):
         """Metropolis steps on log α, which depends on the partition only through K."""
         if not self.learns:
             return learned, 1.0
-        prior, start = self.concentration, learned["concentration"]
-        dtype = start.dtype
-        width = 3 * lax.rsqrt(num_clusters.astype(dtype))  # log α has a variance of about 1 / K
-
-        def propose(rng: Stream, trip: Array, current: tuple[Array, Array]) -> Proposal:
-            # Trip 0 only evaluates the start. The last is short, in case the prior is the tighter.
-            scale = jnp.where(trip == 0, 0, jnp.where(trip == _STEPS, 0.1, 1)).astype(dtype) * width
-            alpha = current[0] * jnp.exp(scale * (2 * rng.uniform(start.shape) - 1))
-            inside = prior.support(alpha)
-            density = self.log_factor({"concentration": alpha}, num_clusters, n) + jnp.log(alpha)
-            density += prior.log_prob(jnp.where(inside, alpha, current[0])).astype(dtype)
-            log_ratio = jnp.where(inside, density - current[1], -jnp.inf)
-            return Proposal((alpha, density), log_ratio, rng.uniform(start.shape))
-
-        first = start, jnp.full_like(start, -jnp.inf)
-        (alpha, _), count = metropolis(stream.split(dtype), propose, first, _STEPS + 1)
-        return {"concentration": alpha}, (count - 1) / _STEPS
+        start = learned["concentration"]
+        width = 3 * lax.rsqrt(num_clusters.astype(start.dtype))  # log α has a variance near 1 / K
+        alpha, acceptance = concentrations.moved(
+            stream,
+            self.concentration,
+            start,
+            width,
+            lambda alpha: self.log_factor({"concentration": alpha}, num_clusters, n),
+        )
+        return {"concentration": alpha}, acceptance
 
     def prepared(self, n: int, most_clusters: int, dtype: Any) -> Self:
-        prior = self.concentration if self.learns else None
-        prior = prior if checks.is_traced(prior) else device.cast(prior, np.float64)
+        prior = concentrations.prepared(self.concentration)
         return self.having(concentration=prior, discount=device.cast(self.discount + 0.0, dtype))
 
     def first(self, normal: Callable[[], Any]) -> dict[str, Any]:
-        if not self.learns:
-            return {"concentration": self.typical}
-        xp = checks.namespace(step := normal())
-        alpha = self.typical * xp.exp(step / 2)
-        return {"concentration": xp.where(self.concentration.support(alpha), alpha, self.typical)}
+        return {"concentration": concentrations.first(self.concentration, self.typical, normal)}
 
     @property
     def stream_name(self) -> float | None:
@@ -117,17 +95,7 @@ class PitmanYor(PartitionPrior):
     @functools.cached_property
     def typical(self) -> Any:
         """The concentration, or a value that its prior allows: near 1 if the mean is no help."""
-        if self.concentration is None:
-            raise ValueError("this process has no concentration, since its prior was not saved")
-        if not self.learns:
-            return self.concentration
-        prior, candidates = self.concentration, np.append(1.0, np.geomspace(1e-6, 1e6, 1_201))
-        with jax.ensure_compile_time_eval():
-            xp = checks.namespace(prior)
-            with contextlib.suppress(NotImplementedError):
-                candidates = xp.append(xp.minimum(xp.asarray(prior.mean), 1e3), candidates)
-            allowed = xp.asarray(prior.support(candidates)) & (candidates > 0)
-            return xp.asarray(candidates)[allowed.argmax()]
+        return concentrations.typical(self.concentration)
 
     def likely_clusters(self, n: int) -> float:
         return float(expected_num_clusters(self.typical, n, discount=self.discount))
@@ -154,15 +122,3 @@ def chosen(
             f"give process, or {option('concentration')} and {option('discount')}, but not both"
         )
     return process
-
-
-def _check_prior(prior: Any) -> None:
-    if checks.is_traced(prior):
-        return
-    with jax.ensure_compile_time_eval():
-        if prior.batch_shape or prior.event_shape or prior.is_discrete or prior.support(-1e-6):
-            raise ValueError(
-                "the prior of concentration must be one continuous distribution on positive "
-                f"numbers, such as Gamma(2, 4); got {type(prior).__name__}"
-            )
-        prior.validate_args()

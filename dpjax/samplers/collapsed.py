@@ -4,7 +4,7 @@ import dataclasses
 
 from dpjax.core.device import is_wide
 from dpjax.core.random import Stream
-from dpjax.samplers import slots
+from dpjax.samplers import slots, strata
 from dpjax.samplers.kernel import Info, Kernel, repeat
 from dpjax.samplers.labels import cluster_statistics
 from dpjax.samplers.latent import then_cells
@@ -29,11 +29,16 @@ class Collapsed(Kernel):
         # Statistics are summed afresh in every sweep, so that rounding does not build up.
         top, moves = slots.in_use(state.num_clusters, self.capacity), {}
         summed = state._replace(stats=cluster_statistics(model, state.labels, self.capacity, top))
+        state = summed = strata.seated(stream, model, summed, top)
+        if model.strata is not None:  # the tables hold only until a row moves
+            state, moves["process"] = update_process(stream, model, state)
         if self.gibbs:
-            state, moves["gibbs"] = gibbs(stream, model, summed)
+            state, moves["gibbs"] = gibbs(stream, model, state)
+        state = strata.unseated(state._replace(stats=None))
         blocks = Blocks(len(state.labels), in_turn=not is_wide())
         options = (2, likely_two) if self.is_thorough else ()
         proposals = repeat(split_merge, self.num_split_merge, blocks, self.capacity, *options)
         state, moves["split_merge"] = proposals(stream, model, state)
-        state, moves["process"] = update_process(stream, model, state)
+        if model.strata is None:
+            state, moves["process"] = update_process(stream, model, state)
         return state, Info(record(model, summed, top), moves)

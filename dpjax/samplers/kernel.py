@@ -15,6 +15,7 @@ from dpjax.core.random import Stream
 
 MOST_CLUSTERS = 16_384  #: labels are stored as int16
 CELLS = "cells"  #: the recorded values of latent cells
+OPENS_TABLE = "opens_table"  #: with strata, the record of which rows did
 
 
 class MoveInfo(NamedTuple):
@@ -76,7 +77,7 @@ class Kernel(abc.ABC):
     #: Whether the capacity is part of the model, so that more of it means starting again.
     restarts: ClassVar[bool] = False
     #: The recorded variables whose first axis is the rows, or `CELLS`. They are thinned.
-    per_row: ClassVar[tuple[str, ...]] = ("labels", CELLS)
+    per_row: ClassVar[tuple[str, ...]] = ("labels", CELLS, OPENS_TABLE)
 
     @abc.abstractmethod
     def step(self, stream: Stream, model: Any, state: Any) -> tuple[Any, Info]:

@@ -9,6 +9,7 @@ from dpjax.core.device import is_wide, round_up
 from dpjax.core.fusion import one_kernel
 from dpjax.core.random import Stream
 from dpjax.process.prior import PartitionPrior
+from dpjax.samplers import strata
 from dpjax.samplers.kernel import Info, Kernel, MoveInfo, checked_capacity
 from dpjax.samplers.labels import block_size
 from dpjax.samplers.latent import given_cells, then_cells
@@ -32,13 +33,13 @@ class Slice(Kernel):
 
     @then_cells
     def step(self, stream: Stream, model: Model, state: State) -> tuple[State, Info]:
-        moves = {}
+        state, moves = strata.seated(stream, model, state), {}
         draw, (state, moves["process"]) = one_kernel(
             lambda state: (record(model, state), update_process(stream, model, state))
         )(state)
         if self.gibbs:
             state, moves["gibbs"] = reassign(stream, model, state)
-        return state, Info(draw, moves)
+        return strata.unseated(state), Info(draw, moves)
 
     @given_cells
     def jump(self, stream: Stream, model: Model, state: State) -> tuple[State, MoveInfo]:

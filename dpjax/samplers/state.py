@@ -12,8 +12,10 @@ from dpjax.core.axes import Labels, Learned, PerLane, Points, SlotVectors
 from dpjax.core.device import is_wide
 from dpjax.families.base import Family
 from dpjax.process.prior import PartitionPrior
+from dpjax.process.strata import Strata
 from dpjax.samplers import slots
 from dpjax.samplers.cells import Cells
+from dpjax.samplers.kernel import OPENS_TABLE
 
 PADDING = -1  #: the label of a row beyond the data's end
 
@@ -26,6 +28,7 @@ class Model(NamedTuple):
     process: PartitionPrior
     length: PerLane | None = None  #: the number of real rows, where `x` is padded
     cells: Cells | None = None  #: the latent cells of `x`, if it has any
+    strata: Strata | None = None  #: with these, the process is a `HierarchicalDirichlet`
 
     def at(self, state: "State") -> "Model":
         """With the state's values in the latent cells."""
@@ -64,6 +67,18 @@ class Model(NamedTuple):
         return Model(x, family, first.process.having(table=table), length)
 
 
+class Seats(NamedTuple):
+    """What a sweep with strata works out at its start; see `samplers.strata`."""
+
+    counts: Array  #: (strata × slots, lanes): of rows
+    opens: Any = None  #: (rows, lanes): whether each row opened a table
+    tables: Any = None  #: in each slot
+    num_tables: Any = None
+    log_prior: Any = None  #: of the labels, given the shared weights
+    weights: Any = None  #: each slot's shared weight
+    rest: Any = None  #: that of all unoccupied atoms
+
+
 class State(NamedTuple):
     """All that a batch of chains has learned. Labels are 0, ..., num_clusters − 1 in each lane."""
 
@@ -72,6 +87,8 @@ class State(NamedTuple):
     learned: Learned  #: the partition prior's parameters
     stats: SlotVectors | None = None  #: kept by the moves that need them
     latent: Array | None = None  #: (cells, lanes): the values of the model's latent cells
+    weights: Any = None  #: (rows, lanes): with strata, each row's cluster's shared weight
+    seats: Seats | None = None  #: with strata, and only within a sweep
 
 
 def partition_draw(state: State) -> dict[str, Array]:
@@ -84,10 +101,14 @@ def record(model: Model, state: State, top: Any = None) -> dict[str, Array]:
     """The draw of a state that has its statistics, with log p(data, labels)."""
 
     def cluster_term(stats: Array) -> Array:
-        cohesion = model.process.log_cohesion(jnp.maximum(stats[0], 1))
+        cohesion = 0 if seats else model.process.log_cohesion(jnp.maximum(stats[0], 1))
         return jnp.where(stats[0] > 0.5, model.family.log_marginal(stats) + cohesion, 0)
 
     assert state.stats is not None
-    shared = model.process.log_factor(state.learned, state.num_clusters, model.n)
-    own = slots.sum_slots(cluster_term, top, state.stats)
-    return partition_draw(state) | {"log_joint": own + shared}
+    draw, seats = partition_draw(state), state.seats
+    if seats:
+        draw |= {OPENS_TABLE: seats.opens, "num_tables": seats.num_tables}
+        shared = seats.log_prior
+    else:
+        shared = model.process.log_factor(state.learned, state.num_clusters, model.n)
+    return draw | {"log_joint": slots.sum_slots(cluster_term, top, state.stats) + shared}

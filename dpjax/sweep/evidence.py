@@ -3,19 +3,22 @@
 The concentration enters the posterior only through w(α, K), a known factor of the partition's
 prior. So p(K | α, data) ∝ g(K) w(α, K) with one unknown g, which all the draws inform, and
 p(data | α) ∝ Σ g(K) w(α, K). Errors are from a jackknife over chains.
+
+With strata the factor is that of the tables, so K and their number take the place of K.
 """
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import betaln, logsumexp, softmax
 
 from dpjax.core.estimate import Estimate, blocks_of, jackknife, leave_out
 from dpjax.process.laws import log_concentration_weights
 
 LEAST_OVERLAP = 0.03
+_STEP = 0.03
 
 
 class Gap(NamedTuple):
@@ -36,20 +39,28 @@ class Pool:
     """Counts of K by concentration and by block of chains, and the g that they imply."""
 
     def __init__(
-        self, concentrations: np.ndarray, num_clusters: np.ndarray, n: int, discount: float
+        self, concentrations: np.ndarray, num_clusters: np.ndarray, n: Any, discount: float
     ) -> None:
-        self.concentrations, self.n, self.discount = concentrations, n, discount
+        """`n` is the number of rows, or that of tables in each draw."""
+        self.concentrations, self.discount = concentrations, discount
         block = blocks_of(*num_clusters.shape[1:])
         self.num_blocks = int(block.max()) + 1
-        seen = np.bincount(num_clusters.ravel()) > 0
-        self.support = np.flatnonzero(seen)
-        self._cell = block * len(self.support) + (np.cumsum(seen) - 1)[num_clusters]
+        # The factor changes so slowly with n that draws within 3% can share their mean.
+        steps = np.rint(np.log(n) / _STEP).astype(int)
+        steps, width = steps - steps.min(), np.ptp(steps) + 1
+        keys = num_clusters * width + steps
+        seen = np.bincount(keys.ravel()) > 0
+        index, self.support = (np.cumsum(seen) - 1)[keys], np.flatnonzero(seen) // width
+        totals = np.bincount(index.ravel(), np.broadcast_to(n, index.shape).ravel())
+        self.n = totals / np.bincount(index.ravel())
+        self._cell = block * len(self.support) + index
         self.counts = self._sums(None)
 
     def gaps(self) -> list[Gap]:
         """The neighbours that overlap too little."""
         order = np.argsort(self.concentrations)
-        shares = self.counts.sum(1)[order] / self.counts[0].sum()
+        firsts = np.unique(self.support, return_index=True)[1]
+        shares = np.add.reduceat(self.counts.sum(1)[order], firsts, 1) / self.counts[0].sum()
         values = self.concentrations[order]
         overlaps = np.minimum(shares[1:], shares[:-1]).sum(1)
         return [
@@ -104,8 +115,9 @@ class Pool:
         return np.reshape(rows, (len(rows), self.num_blocks, -1)).astype(float)
 
     def _log_weights(self, grid: np.ndarray) -> np.ndarray:
-        every = log_concentration_weights(grid, self.n, self.support[-1], self.discount)
-        return every[..., self.support - 1]
+        every = log_concentration_weights(grid, 1, self.support[-1], self.discount)
+        alpha = np.asarray(grid)[..., None]
+        return every[..., self.support - 1] + np.log(alpha) + betaln(alpha, self.n)
 
 
 def _chained_guess(

@@ -17,6 +17,7 @@ from dpjax.mixture.fit import MixtureFit
 from dpjax.partitions.groups import count_groups
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.process.laws import expected_num_clusters
+from dpjax.process.strata import expected_shared_clusters
 from dpjax.results import diagnostics, files
 from dpjax.results.fit import Fit
 from dpjax.sweep.evidence import Pool
@@ -149,9 +150,7 @@ class Sweep:
         partitions = self.partitions()
         table = pandas.DataFrame([summary_row(fit) for fit in self.fits])
         table["concentration"] = self.concentrations
-        table["prior_num_clusters"] = expected_num_clusters(
-            self.concentrations, partitions.shape[1], discount=self.fits[0].process.sigma
-        )
+        table["prior_num_clusters"] = self._prior_num_clusters()
         table["ari_to_previous"] = [
             np.nan,
             *map(adjusted_rand_index, partitions[:-1], partitions[1:]),
@@ -201,12 +200,19 @@ class Sweep:
     @functools.cached_property
     def _pool(self) -> Pool:
         counts = np.stack([fit.samples["num_clusters"] for fit in self.fits])
-        return Pool(
-            self.concentrations,
-            counts,
-            self.fits[0].samples["labels"].shape[-1],
-            self.fits[0].process.sigma,
-        )
+        n = self.fits[0].samples["labels"].shape[-1]
+        if "num_tables" in self.fits[0].samples:
+            n = np.stack([fit.samples["num_tables"] for fit in self.fits])
+        return Pool(self.concentrations, counts, n, self.fits[0].process.sigma)
+
+    def _prior_num_clusters(self) -> np.ndarray:
+        """E[K] under the prior. A learned stratum concentration is at its posterior mean."""
+        fit = self.fits[0]
+        if getattr(fit, "stratification", None) is None:
+            n = fit.samples["labels"].shape[-1]
+            return expected_num_clusters(self.concentrations, n, discount=fit.process.sigma)
+        alpha = np.mean([own.samples["stratum_concentration"].mean() for own in self.fits])
+        return expected_shared_clusters(self.concentrations, float(alpha), fit.stratification.sizes)
 
     def _on(self, grid: Any, replicates: Any) -> Estimate:
         grid = self.concentrations if grid is None else checks.positive("concentration", grid)

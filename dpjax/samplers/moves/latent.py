@@ -19,7 +19,7 @@ from dpjax.core.linalg import Factor, add_up, sum_rows
 from dpjax.core.metropolis import accepts
 from dpjax.core.random import Stream
 from dpjax.core.special import log
-from dpjax.samplers import slots
+from dpjax.samplers import slots, strata
 from dpjax.samplers.cells import Bounded, Gaps, Terms
 from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.state import PADDING, Model, State
@@ -35,6 +35,10 @@ def redraw_cells(stream: Stream, model: Model, state: State) -> tuple[State, Mov
     for gaps in cells.gaps:
         step = functools.partial(_relabel, model, natural, proposed)
         x, labels = _in_batches(stream, step, (x, labels), gaps)
+    if cells.gaps and model.strata is not None:  # a second stage of acceptance
+        state, before = strata.kept_moves(stream, model, state, labels), state.labels
+        x, labels = jnp.where(state.labels == labels, x, model.x), state.labels
+        state = state._replace(labels=before)
     if cells.bounded is not None:
         within = functools.partial(_step_within, cells.terms, natural, labels)
         x = _in_batches(stream, within, x, cells.bounded)

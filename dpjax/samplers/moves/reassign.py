@@ -11,8 +11,8 @@ from dpjax.core.axes import Labels, PerLane, SlotVectors
 from dpjax.core.device import is_wide, matmul, put, window
 from dpjax.core.fusion import launched, one_kernel
 from dpjax.core.random import Stream
-from dpjax.process.prior import OFF
-from dpjax.samplers import slots
+from dpjax.process.prior import OFF, Atoms
+from dpjax.samplers import slots, strata
 from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.labels import block_size, close_gaps, moved_statistics, occupied_first
 from dpjax.samplers.state import PADDING, Model, State
@@ -22,37 +22,48 @@ _TILE = 8  #: slots in one matrix product on a CPU
 
 def reassign(stream: Stream, model: Model, state: State) -> tuple[State, MoveInfo]:
     """Rows on a heavy atom choose among the heavy atoms. The acceptance is the share that moved."""
-    assert state.stats is not None
-    natural, top, overflow = one_kernel(lambda s: draw_components(stream, model, s))(state)
+    stats = state.stats
+    assert stats is not None
+
+    def components(state: State) -> tuple[SlotVectors, Array, PerLane, Any]:
+        if model.strata is not None:
+            atoms, state = strata.pooled_atoms(stream, model, state)
+        else:
+            atoms = model.process.atoms(stream, state.learned, stats[:, 0], state.num_clusters)
+        natural = _natural(stream, model, state, atoms)
+        return natural, atoms.top, atoms.overflow, state.seats and state.seats.weights
+
+    natural, top, overflow, weights = one_kernel(components)(state)
     old = state.labels
     heavy = jnp.take_along_axis(natural[:, 0] > OFF, old.clip(0), 0, mode="promise_in_bounds")
     new = jnp.where(heavy & (old != PADDING), draw_labels(stream, model, natural, top), old)
+    if state.seats is not None:
+        state = state._replace(seats=state.seats._replace(weights=weights))
+        new = strata.thinned(stream, model, state, new, is_pooled=True)
+        state = strata.unseated(state._replace(labels=new))
 
     def tidy(labels: Labels, stats: SlotVectors) -> State:
         labels, count = close_gaps(labels, stats[:, 0])
         return state._replace(labels=labels, num_clusters=count, stats=occupied_first(stats))
 
     moved = (new != old).sum(0) / model.n
-    return one_kernel(tidy)(new, moved_statistics(model, state.stats, old, new)), MoveInfo(
+    return one_kernel(tidy)(new, moved_statistics(model, stats, old, new)), MoveInfo(
         moved, overflow
     )
 
 
-def draw_components(
-    stream: Stream, model: Model, state: State
-) -> tuple[SlotVectors, Array, PerLane]:
-    """Each slot's η with its log weight in the constant, the slots in use, and the overflow.
+def _natural(stream: Stream, model: Model, state: State, atoms: Atoms) -> SlotVectors:
+    """Each slot's η with its log weight in the constant.
 
     A light cluster keeps its parameters, but its constant is `OFF`.
     """
     family, stats = model.family, state.stats
     assert stats is not None
-    atoms = model.process.atoms(stream, state.learned, stats[:, 0], state.num_clusters)
     natural = family.natural(family.draw(stream.split(stats.dtype), stats.swapaxes(0, 1)))
     # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
     finite = (jnp.abs(natural) < -OFF).all(0)
     constant = jnp.where(finite & (atoms.log_weights > OFF), natural[0] + atoms.log_weights, OFF)
-    return put(jnp.where(finite, natural, 0), 0, constant).swapaxes(0, 1), atoms.top, atoms.overflow
+    return put(jnp.where(finite, natural, 0), 0, constant).swapaxes(0, 1)
 
 
 def draw_labels(stream: Stream, model: Model, natural: SlotVectors, top: Any) -> Labels:

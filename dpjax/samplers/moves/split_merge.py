@@ -29,6 +29,7 @@ from dpjax.core.fusion import one_kernel, stored
 from dpjax.core.metropolis import accepts
 from dpjax.core.random import Stream
 from dpjax.core.special import log_gamma
+from dpjax.samplers import strata
 from dpjax.samplers.kernel import MoveInfo
 from dpjax.samplers.labels import weighted_sums
 from dpjax.samplers.moves.pairs import any_two
@@ -59,6 +60,11 @@ class _Pair(NamedTuple):
     def together(self) -> PerLane:
         return self.owners[0] == self.owners[1]
 
+    def in_second(self, sides: Labels) -> Array:
+        """For the rows that it involves, whether they are in the second half."""
+        index = jnp.arange(len(sides), dtype=jnp.int32)[:, None]
+        return (index != self.points[0]) & ((sides > 0) | (index == self.points[1]))
+
     def involves(self, labels: Labels) -> Array:
         return (labels == self.owners[0]) | (labels == self.owners[1])
 
@@ -69,6 +75,8 @@ class _Halves(NamedTuple):
     stats: Array  #: (S, 2, lanes)
     log_q: PerLane  #: its log probability under the proposal
     sides: Labels
+    #: With strata, (2, lanes) shared weights. `log_q` is then less the prior's log odds of a split.
+    weights: Any = None
 
 
 class _Tries(NamedTuple):
@@ -106,9 +114,15 @@ def split_merge(
     def log_weight(state: State, halves: _Halves) -> PerLane:
         return _log_odds_of_split(model, state, pair, halves.stats) - halves.log_q
 
+    def allocated(coins: Stream, is_fresh: PerLane) -> _Halves:
+        halves = _allocate(coins, model, state.labels, pair, seeds, blocks, is_fresh)
+        if model.strata is None:
+            return halves
+        return blocks.fused(lambda h: _with_weights(coins, model, state, pair, h, is_fresh))(halves)
+
     def attempt(trip: Array, best: _Tries) -> _Tries:
         own, is_fresh = coins.fold(trip), pair.together | (trip > 0)
-        halves = _allocate(own.split(), model, state.labels, pair, seeds, blocks, is_fresh)
+        halves = allocated(own.split(), is_fresh)
         return blocks.fused(lambda: best.having(halves, log_weight(state, halves), is_fresh, own))()
 
     def decide(state: State, best: _Tries) -> tuple[State, MoveInfo]:
@@ -124,12 +138,13 @@ def split_merge(
 
     pair, seeds = blocks.fused(choose_pair)()
     nothing = jnp.full(pair.together.shape, -jnp.inf, model.dtype)
-    best = _Tries(_Halves(seeds, nothing, jnp.zeros_like(state.labels)), nothing, pair.together)
+    weights = None if state.weights is None else jnp.zeros(pair.points.shape, jnp.float32)
+    none = _Halves(seeds, nothing, jnp.zeros_like(state.labels), weights)
+    best = _Tries(none, nothing, pair.together)
     if tries > 1:
         best = lax.fori_loop(0, tries, attempt, best)
     else:
-        only = _allocate(coins, model, state.labels, pair, seeds, blocks, pair.together)
-        best = best._replace(halves=only)
+        best = best._replace(halves=allocated(coins, pair.together))
     return blocks.fused(decide)(state, best)
 
 
@@ -185,6 +200,17 @@ def _allocate(
     return lax.fori_loop(0, trips, add_block, start)
 
 
+def _with_weights(
+    stream: Stream, model: Model, state: State, pair: _Pair, halves: _Halves, is_fresh: PerLane
+) -> _Halves:
+    """With strata, the halves also divide the shared weight of the pair's clusters."""
+    assert state.weights is not None
+    now = pick(state.weights, pair.points) / (1 + pair.together.astype(jnp.float32))
+    sides = jnp.where(pair.involves(state.labels), pair.in_second(halves.sides), jnp.int32(-1))
+    weights, log_odds = strata.parted_weights(stream, model, state, stored(sides), now, is_fresh)
+    return halves._replace(weights=weights, log_q=halves.log_q - log_odds)
+
+
 def _log_odds_of_second(model: Model, summary: Any, sizes: Array, x: Array, in_turn: bool) -> Array:
     """Of each point joining the second half: by the halves' sizes and predictive densities."""
     if in_turn:
@@ -209,7 +235,10 @@ def _log_odds_of_split(model: Model, state: State, pair: _Pair, halves: Array) -
     """The log posterior of the two halves apart, less that of the two together."""
     process = model.process
     three = jnp.concatenate([halves, halves[:, :1] + halves[:, 1:]], 1)
-    terms = model.family.log_marginal(three) + log_gamma(process.joining(three[0]))
+    terms = model.family.log_marginal(three)
+    if model.strata is not None:
+        return terms[0] + terms[1] - terms[2]
+    terms += log_gamma(process.joining(three[0]))
     opening = process.log_opening(state.learned, state.num_clusters - ~pair.together)
     return opening - log_gamma(process.joining(1)) + terms[0] + terms[1] - terms[2]
 
@@ -220,8 +249,7 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane, redone
     parted, changed = split | redone, accepted | redone
     kept = jnp.minimum(*pair.owners)
     other = jnp.where(pair.together, state.num_clusters, jnp.maximum(*pair.owners))
-    index = jnp.arange(len(state.labels), dtype=jnp.int32)[:, None]
-    leaves = parted & (index != pair.points[0]) & ((halves.sides > 0) | (index == pair.points[1]))
+    leaves = parted & pair.in_second(halves.sides)
     changes = changed & pair.involves(state.labels)
     labels = jnp.where(changes, jnp.where(leaves, other, kept), state.labels)
     labels, stats = labels - (merged & (labels > other)), state.stats
@@ -232,6 +260,10 @@ def _apply(state: State, pair: _Pair, halves: _Halves, accepted: PerLane, redone
         stats = jnp.where(merged & (slot >= other), following, stats)
         stats = jnp.where(parted & (slot == other), second, stats)
         stats = jnp.where(changed & (slot == kept), first + merged * second, stats)
+    if state.weights is not None:
+        first, second = halves.weights
+        own = jnp.where(leaves, second, first + merged * second)
+        state = state._replace(weights=jnp.where(changes, own, state.weights))
     count = state.num_clusters + split - merged
     return state._replace(labels=labels, num_clusters=count, stats=stats)
 
