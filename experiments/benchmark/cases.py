@@ -1,7 +1,8 @@
 """What the survey times. A group makes its inputs, and yields a `Case` for each path."""
 
+import dataclasses
+import functools
 import io
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import pandas
 from matplotlib.figure import Figure
 from numpyro.infer import MCMC
 
@@ -18,7 +20,7 @@ import dpjax
 from dpjax.families.host import num_statistics
 from experiments.benchmark import urns
 from experiments.benchmark.floors import floor, scoring
-from experiments.benchmark.tools import Elsewhere, timed
+from experiments.benchmark.tools import Elsewhere, worked
 from experiments.data import blobs
 
 ROWS = {"small": 300, "large": 50_000}
@@ -69,7 +71,7 @@ def _scikit_learn(data: np.ndarray, covariance: str) -> float:
     from sklearn.mixture import BayesianGaussianMixture
 
     model = BayesianGaussianMixture(n_components=30, covariance_type=covariance, random_state=0)
-    return timed(lambda: model.fit(data))[0]
+    return worked(lambda: model.fit(data))[0]
 
 
 def fits(size: str, folder: Path, family: str) -> Cases:
@@ -117,14 +119,60 @@ def interfaces(size: str, folder: Path) -> Cases:
         lambda _: _scikit_learn(data, "full"),
         "scikit-learn",
     )
-    mcmc = MCMC(
-        dpjax.models.MixtureKernel(data), num_warmup=200, num_samples=300, progress_bar=False
-    )
-    yield Case(
-        "MixtureKernel",
+    yield _under_mcmc("MixtureKernel", data, 6)
+
+
+def _under_mcmc(name: str, data: Any, width: int) -> Case:
+    kernel = dpjax.models.MixtureKernel(data)
+    mcmc = MCMC(kernel, num_warmup=200, num_samples=300, progress_bar=False)
+    return Case(
+        name,
         lambda: mcmc.run(_key()) or np.asarray(mcmc.get_samples()["num_clusters"]),
-        lambda counts: scoring(500 * len(data), counts.mean() + 1, 6),
+        lambda counts: scoring(500 * len(data), counts.mean() + 1, width),
     )
+
+
+def _mixed(n: int) -> pandas.DataFrame:
+    """Two measurements, a count and a category, in four groups. A twentieth of cells is missing."""
+    (x, groups), rng = blobs(_SEED, n, 2, 4)[:2], np.random.default_rng(_SEED)
+    kinds = np.array(list("abcd"))[np.where(rng.random(n) < 0.7, groups, rng.integers(4, size=n))]
+    counts = rng.poisson(1 + 3 * groups)
+    table = pandas.DataFrame({"x": x[:, 0], "y": x[:, 1], "visits": counts, "kind": kinds})
+    return table.mask(rng.random(table.shape) < 0.05)
+
+
+def _derived(name: str, fit: Any, call: Callable[[Any], Any], sampling: float) -> Case:
+    """Something that is computed from a fit, each time on a copy that remembers nothing."""
+    return Case(name, lambda: call(dataclasses.replace(fit)), lambda _: sampling, "the fit")
+
+
+def tables(size: str, folder: Path) -> Cases:
+    """Mixed columns with missing cells, the comparison of models, and many data sets."""
+    table, lengths = _mixed(ROWS[size]), {} if size == "small" else _SHORT
+    yield (case := _fit("mixed table", table, **lengths))
+    sampling, fit = worked(case.run)
+    for name in ("impute", "relevance", "log_evidence", "loo"):
+        yield _derived(name, fit, lambda own: getattr(own, name)(), sampling)
+    yield _derived("log_density, mixed", fit, lambda own: own.log_density(table), sampling)
+    yield _under_mcmc("MixtureKernel, mixed", table, num_statistics(fit.family, 4))
+    datasets = [blobs(seed, 50 + seed % 50, 2, 3)[0] for seed in range(ROWS[size] // 50)]
+    yield Case(
+        f"fit_mixtures, {len(datasets):,} data sets",
+        lambda: dpjax.fit_mixtures(_key(), datasets, **lengths),
+        lambda found: sum(map(_sampling_floor, found)),
+    )
+
+
+def strata(size: str, folder: Path) -> Cases:
+    """Four groups in ten strata, each of which lacks one of them."""
+    (data, groups), lengths = blobs(_SEED, ROWS[size], 2, 4)[:2], {} if size == "small" else _SHORT
+    sites = np.random.default_rng(_SEED).integers(10, size=len(data))
+    sites = np.where(sites % 4 == groups, (sites + 1) % 10, sites)
+    yield (case := _fit("strata", data, strata=sites, **lengths))
+    sampling, fit = worked(case.run)
+    yield _derived("proportions", fit, lambda own: own.proportions(), sampling)
+    yield _derived("predict, strata", fit, lambda own: own.predict(data, strata=sites), sampling)
+    yield _derived("loo, strata", fit, lambda own: own.loo(), sampling)
 
 
 def results(size: str, folder: Path) -> Cases:
@@ -173,7 +221,7 @@ def _plot(name: str, *arguments: Any) -> Case:
     return Case(
         f"plots.{name}",
         lambda: drawn(lambda ax: getattr(dpjax.plots, name)(*arguments, ax)),
-        lambda _: timed(lambda: drawn(lambda ax: None))[0],
+        lambda _: worked(lambda: drawn(lambda ax: None))[0],
         "an empty figure",
     )
 
@@ -244,41 +292,59 @@ def growth(size: str, folder: Path) -> Cases:
 
 
 _REPORT_PEAK = """
-import atexit, os, runpy
+import atexit, os
 atexit.register(lambda: os.write(2, open("/proc/self/status", "rb").read()))
-runpy.run_module("dpjax", run_name="__main__")
 """
+_COMMAND = "import runpy; runpy.run_module('dpjax', run_name='__main__')"
+_START = "import jax; key = jax.random.key(0).block_until_ready()"
+
+
+def _python(folder: Path, code: str, *arguments: str) -> Elsewhere:
+    command = [sys.executable, "-c", _REPORT_PEAK + code, *arguments]
+    done = subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return Elsewhere(done.stderr.decode())
+
+
+def _running(folder: Path, code: str) -> Callable[[Any], float]:
+    return lambda _: worked(lambda: _python(folder, code), 2)[0]
 
 
 def commands(size: str, folder: Path) -> Cases:
     """Each command in a new process, against one that only imports what it cannot do without."""
     np.savetxt(folder / "rows.csv", blobs(_SEED, ROWS[size], 3, 4)[0], delimiter=",")
+    _mixed(ROWS[size]).to_csv(folder / "mixed.csv", index=False)
     cohort = dpjax.simulate_growth(_key(), ROWS[size] // 10)
     np.savetxt(folder / "visits.csv", np.column_stack(cohort[:3]), "%g", ",")
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
-
-    def python(*arguments: str) -> Elsewhere:
-        command = [sys.executable, "-c", *arguments]
-        done = subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-        return Elsewhere(done.stderr.decode())
-
-    def importing(modules: str) -> Callable[[Any], float]:
-        return lambda _: timed(lambda: python(f"import {modules}"), 2)[0]
-
     columns, out = "--subject 1 --time 2 --value 3 --num-samples 400", "--out out --overwrite"
-    lines = [f"mixture rows.csv {out}", "report out", f"growth visits.csv {columns} {out}"]
+    lines = [f"mixture rows.csv {out}", "report out", f"mixture mixed.csv {out}"]
+    lines += [f"growth visits.csv {columns} {out}"]
     for line in lines + [f"sweep {out}", "--help"] * (size == "small"):
         needed = "typer" if line == "--help" else "jax, pandas, xarray, matplotlib.figure"
         yield Case(
-            f"dpjax {line.split()[0]}",
-            lambda: python(_REPORT_PEAK, *line.split()),
-            importing(needed),
+            f"dpjax {line.split(' --')[0]}",
+            functools.partial(_python, folder, _COMMAND, *line.split()),
+            _running(folder, f"import {needed}"),
             "its imports",
         )
-    if size == "small":
-        yield Case(
-            "import of fit_mixture",
-            lambda: python("import dpjax; dpjax.fit_mixture\n" + _REPORT_PEAK.split("runpy.")[0]),
-            importing("jax"),
-            "import jax",
-        )
+
+
+def startup(size: str, folder: Path) -> Cases:
+    """A small fit in a new process: cold on a new machine, and warm with other rows."""
+    if size != "small":
+        return
+    for columns, then in ((2, ""), (3, ".partition()")):
+        rows = iter((150, 230))
+
+        def fit() -> Elsewhere:
+            np.save(folder / "rows.npy", blobs(_SEED, next(rows), columns, 3)[0])
+            call = f"dpjax.fit_mixture(key, numpy.load('rows.npy')){then}"
+            return _python(folder, f"{_START}; import dpjax, numpy; {call}")
+
+        name = f"fit_mixture(){then}, {columns} columns"
+        yield Case(name, fit, _running(folder, _START), "starting JAX")
+    yield Case(
+        "import of fit_mixture",
+        lambda: _python(folder, "import dpjax; dpjax.fit_mixture"),
+        _running(folder, "import jax"),
+        "import jax",
+    )

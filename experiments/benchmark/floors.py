@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from experiments.benchmark.tools import timed
+from experiments.benchmark.tools import worked
 
 
 @functools.cache
@@ -13,9 +13,9 @@ def _rates() -> tuple[float, float, float]:
     square, small = np.ones((1_024, 1_024), np.float32), np.ones(2**13, np.float32)
     large = np.ones(2**27, np.uint8)
     return (
-        1_024**3 / timed(lambda: square @ square, 5)[0],
-        small.size / timed(lambda: np.exp(small, out=np.empty_like(small)), 200)[0],
-        large.size / timed(large.copy, 3)[0],
+        1_024**3 / worked(lambda: square @ square, 5)[0],
+        small.size / worked(lambda: np.exp(small, out=np.empty_like(small)), 200)[0],
+        large.size / worked(large.copy, 3)[0],
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from experiments.benchmark import cases
-from experiments.benchmark.tools import Elsewhere, isolated, peak_gigabytes, reset_peak, timed
+from experiments.benchmark.tools import Elsewhere, isolated, peak_gigabytes, reset_peak, worked
 
 _NOTICED = 0.5  #: seconds; a gap in a quicker path is not ranked
 
@@ -31,8 +31,8 @@ def _measure(group: Callable[..., cases.Cases], size: str, *arguments: Any) -> l
     with tempfile.TemporaryDirectory() as folder:
         for case in group(size, Path(folder), *arguments):
             reset_peak()
-            cold = timed(case.run)[0]
-            warm, result = timed(case.run)
+            cold = worked(case.run)[0]
+            warm, result = worked(case.run)
             peak = peak_gigabytes(result if isinstance(result, Elsewhere) else None)
             gap = warm / case.yardstick(result)
             rows.append(Row(cold, warm, peak, gap, f"{case.name} ({size})", case.peer))
@@ -41,13 +41,15 @@ def _measure(group: Callable[..., cases.Cases], size: str, *arguments: Any) -> l
 
 
 def survey() -> None:
-    """On one core. The variable `DPJAX_SURVEY` may list groups of `cases`, to run only those."""
+    """On one core. `DPJAX_SURVEY` may list groups of `cases`, and sizes, to run only those."""
     groups: list[Any] = [(cases.fits, family) for family in cases.FAMILIES]
     others = (cases.shapes, cases.interfaces, cases.results, cases.process, cases.growth)
-    groups += [(group,) for group in (*others, cases.commands)]
-    wanted, rows = os.environ.get("DPJAX_SURVEY", "").split(), []
+    groups += [(group,) for group in (*others, cases.tables, cases.strata, cases.commands)]
+    groups += [(cases.startup,)]
+    words, rows = set(os.environ.get("DPJAX_SURVEY", "").split()), []
+    sizes, wanted = [size for size in cases.ROWS if size in words], words - set(cases.ROWS)
     print(" cold s  warm s  peak GB     gap")
-    for size, (group, *arguments) in itertools.product(cases.ROWS, groups):
+    for size, (group, *arguments) in itertools.product(sizes or cases.ROWS, groups):
         if not wanted or group.__name__ in wanted:
             rows += isolated(_measure, group, size, *arguments)
     noticed = sorted((row for row in rows if row.warm > _NOTICED), key=lambda row: -row.gap)

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -54,11 +55,6 @@ def _begin(folder: str) -> None:
     os.environ[cache.VARIABLE] = folder
 
 
-def cpu_seconds() -> float:
-    """A clock that counts the work of this process, and of its children that have ended."""
-    return sum(os.times()[2:4]) + time.process_time()
-
-
 def timed(
     function: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[float, Any]:
@@ -69,6 +65,15 @@ def timed(
         result = function()
         times.append(clock() - start)
     return min(times), result
+
+
+def worked(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """`timed`, in CPU seconds, with those of child processes."""
+
+    def clock() -> float:
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    return timed(function, repeats, clock)
 
 
 def python(*arguments: Any) -> str:
