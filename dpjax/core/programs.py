@@ -172,7 +172,8 @@ def _loaded(key: str, device: Any) -> tuple[Any, Any] | None:
 
 
 def _note(event: str, **_: object) -> None:
-    getattr(_events, "seen", set()).add(event.rpartition("/")[2])
+    if hasattr(_events, "seen"):
+        _events.seen.add(event.rpartition("/")[2])
 
 
 jax.monitoring.register_event_listener(_note)

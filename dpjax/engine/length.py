@@ -65,7 +65,7 @@ class Length:
         if self.num_samples is not None:
             default = dataclasses.replace(default, target_ess=None, target_rhat=None)
         given = {name: value for name, value in vars(self).items() if value is not None}
-        merged = vars(default) | given | {"budget": None}
+        merged: dict[str, Any] = vars(default) | given | {"budget": None}
         for name, least in (("num_chains", 1), ("num_warmup", 0), ("num_samples", 1)):
             merged[name] = checks.count(name, merged[name], least, 10**8)
         for name in ("target_ess", "target_rhat"):
