@@ -227,4 +227,5 @@ def automatic_method(mixture: Mixture) -> str:
     n = len(mixture.data)
     if mixture.process.spare_atoms(0) > max(n, 1_000):
         return "collapsed"
-    return "collapsed" if n <= 2_500 and mixture.collapsed_work <= 6e5 else "slice"
+    most = 1_000 if mixture.strata else 2_500  # strata need long chains more than many
+    return "collapsed" if n <= most and mixture.collapsed_work <= 6e5 else "slice"

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 _SURE = 0.9  #: a row that is in its group in this share of the draws needs no prediction
 _RELEVANCE_CELLS = 10**7
 _PROBED_ROWS = 128
+_LARGE_EFFECT = 0.14  #: as a share of the variance (Cohen 1988)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -357,6 +358,10 @@ class MixtureFit(Fit):
         if not isinstance(family, Product):
             return False
         return family.evidence_of_categories(stats, self._num_draws) > np.log(len(self.data))
+
+    def _strata_differ(self) -> bool:
+        own = self.stratification
+        return own is not None and own.explained(self._points).max() > _LARGE_EFFECT
 
     def _most_probable(self, grouping: Grouping) -> Grouping:
         labels, matches = grouping.labels.copy(), self._leading(grouping.matches)

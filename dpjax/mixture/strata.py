@@ -38,6 +38,16 @@ class Stratification(NamedTuple):
         """The rows in each stratum."""
         return np.bincount(self.codes)
 
+    def explained(self, points: np.ndarray) -> np.ndarray:
+        """For each column of (n, d), the share of its variance between strata, less two errors."""
+        (n, _), count = points.shape, len(self.names)
+        if n < count + 2:
+            return np.zeros(points.shape[1])
+        means = np.stack([np.bincount(self.codes, column) / self.sizes for column in points.T], 1)
+        within = np.square(points - means[self.codes]).sum(0) / (n - count)
+        error = np.sqrt(2 * (count - 1) / (n - count) / (n + 1))
+        return 1 - (within + 1e-300) / (points.var(0, ddof=1) + 1e-300) - 2 * error
+
     def codes_for(self, strata: Any, num_rows: int) -> np.ndarray:
         """Those of new rows, from one name or one for each. None is a new stratum: the last + 1."""
         import pandas

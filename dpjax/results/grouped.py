@@ -134,6 +134,10 @@ class Grouped(abc.ABC):
         """Whether the clusters differ in ways that the shape of one group cannot explain."""
         return False
 
+    def _strata_differ(self) -> bool:
+        """Whether there are strata so unlike that one group for all would hide the finding."""
+        return False
+
     def _most_probable(self, grouping: Grouping) -> Grouping:
         """`grouping`, with its uncertain rows where prediction would put them."""
         return grouping
@@ -179,7 +183,8 @@ class Grouped(abc.ABC):
         is_one = (
             np.median([np.bincount(draw).max() for draw in joined]) > uncertainty.NEARLY_ALL * n
         )
-        return draws if is_one and not num_groups and self._has_classes() else joined
+        keeps = is_one and not num_groups and (self._has_classes() or self._strata_differ())
+        return draws if keeps else joined
 
     def _once(self, compute: Callable[[], T], name: str, loss: str | None) -> T:
         """`compute()`, kept from the first time that `name` was asked for under `loss`."""

@@ -29,7 +29,7 @@ class Collapsed(Kernel):
         # Statistics are summed afresh in every sweep, so that rounding does not build up.
         top, moves = slots.in_use(state.num_clusters, self.capacity), {}
         summed = state._replace(stats=cluster_statistics(model, state.labels, self.capacity, top))
-        state = summed = strata.seated(stream, model, summed, top)
+        state = summed = strata.seated(stream, model, summed)
         if model.strata is not None:  # the tables hold only until a row moves
             state, moves["process"] = update_process(stream, model, state)
         if self.gibbs:

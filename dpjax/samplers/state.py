@@ -71,10 +71,10 @@ class Seats(NamedTuple):
     """What a sweep with strata works out at its start; see `samplers.strata`."""
 
     counts: Array  #: (strata × slots, lanes): of rows
-    opens: Any = None  #: (rows, lanes): whether each row opened a table
-    tables: Any = None  #: in each slot
-    num_tables: Any = None
-    log_prior: Any = None  #: of the labels, given the shared weights
+    opens: Array  #: (rows, lanes): whether each row opened a table
+    tables: Array  #: in each slot
+    num_tables: PerLane
+    log_prior: PerLane  #: of the labels, given the shared weights
     weights: Any = None  #: each slot's shared weight
     rest: Any = None  #: that of all unoccupied atoms
 

@@ -14,6 +14,7 @@ from jax import Array, lax
 from dpjax.core.axes import Labels, PerLane, PerSlot
 from dpjax.core.device import if_any, pick, put, row, running_sum, window
 from dpjax.core.fusion import one_kernel, stored
+from dpjax.core.linalg import add_up
 from dpjax.core.random import Stream
 from dpjax.core.special import log, log_gamma
 from dpjax.process.atoms import LEVEL
@@ -23,28 +24,47 @@ from dpjax.samplers import slots
 from dpjax.samplers.labels import add_by_label
 from dpjax.samplers.state import Model, Seats, State
 
+_AT_ONCE = 64  #: moves whose random numbers are drawn together
 
-def seated(stream: Stream, model: Model, state: State, top: Any = None) -> State:
-    """The state with its counts and a draw of the tables. For `top`, see `add_by_label`."""
+
+def seated(stream: Stream, model: Model, state: State) -> State:
+    """The state with its counts, and a draw of the tables."""
     if model.strata is None:
         return state
-    coins = stream.split(jnp.float32)
+    assert state.stats is not None
+    codes, (n, lanes), capacity = model.strata.codes, state.labels.shape, len(state.stats)
+    coins, alpha = stream.split(jnp.float32), state.learned["stratum_concentration"]
 
     def count(model: Model, state: State) -> Seats:
-        assert model.strata is not None and state.stats is not None
-        (n, lanes), capacity = state.labels.shape, len(state.stats)
-        counts, earlier = _counted(model, state.labels, capacity)
-        fresh = _alpha(state) * state.weights
-        opens = (coins.uniform((n, lanes)) * (fresh + earlier) < fresh) | (earlier == 0)
-        terms = jnp.stack([opens.astype(fresh.dtype), jnp.log(fresh + earlier + LIGHTEST)])
-        sums = jnp.zeros((capacity, 2, lanes), model.dtype)
-        sums = add_by_label(sums, state.labels, stored(terms), top)
-        tables, logs = running_sum(sums)[-1]
-        totals = model.strata.log_totals(state.learned["stratum_concentration"])
-        log_prior = logs - totals.astype(model.dtype)
-        return Seats(counts, opens, sums[:, 0], tables.astype(jnp.int32), log_prior)
+        assert model.strata is not None
+        labels, weights, alphas = state.labels.ravel(), state.weights.ravel(), _alpha(state)
+        uniforms = coins.uniform((n, lanes)).ravel()
 
-    return state._replace(seats=(count if top is not None else one_kernel(count))(model, state))
+        def seat(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (counts, tables, opens, totals), (i, lane) = carry, _place(t, lanes)
+            slot, fresh = row(labels, t) * lanes + lane, row(alphas, lane) * row(weights, t)
+            cell = row(codes, i) * capacity * lanes + slot
+            counts = _added(counts, cell, 1)
+            earlier = (row(counts, cell) - 1).astype(jnp.float32)
+            is_first = row(uniforms, t) * (fresh + earlier) <= fresh
+            tables = _added(tables, slot, is_first)
+            return counts, tables, put(opens, t, is_first), put(totals, t, fresh + earlier)
+
+        start = (
+            jnp.zeros(len(model.strata.sizes) * capacity * lanes, jnp.int32),
+            jnp.zeros(capacity * lanes, jnp.int32),
+            jnp.zeros(n * lanes, bool),
+            jnp.ones(n * lanes, jnp.float32),
+        )
+        end = lax.fori_loop(jnp.int32(0), jnp.int32(model.rows_to_visit * lanes), seat, start)
+        counts, tables, opens, totals = (array.reshape(-1, lanes) for array in end)
+        logs = stored(jnp.log(totals + LIGHTEST)).reshape(-1, 8, lanes)
+        zero = jnp.zeros(logs.shape[1:], model.dtype)
+        sums = lax.scan(lambda total, some: (total + some, None), zero, logs)[0]
+        log_prior = add_up(sums) - model.strata.log_totals(alpha).astype(model.dtype)
+        return Seats(counts, opens, tables, running_sum(tables)[-1], log_prior)
+
+    return state._replace(seats=one_kernel(count)(model, state))
 
 
 def reweighted(stream: Stream, model: Model, state: State) -> tuple[State, Any]:
@@ -73,7 +93,9 @@ def unseated(state: State) -> State:
     """The state between sweeps. Its labels must still name the slots of its seats."""
     if state.seats is None:
         return state
-    return state._replace(weights=pick(state.seats.weights, state.labels.clip(0)), seats=None)
+    lanes = state.labels.shape[1]
+    places = jnp.maximum(state.labels, 0) * lanes + jnp.arange(lanes, dtype=jnp.int32)
+    return state._replace(weights=_taken(state.seats.weights.ravel(), places), seats=None)
 
 
 def offers(
@@ -153,11 +175,11 @@ def thinned(stream: Stream, model: Model, state: State, new: Labels, is_pooled: 
             return put(carry[0], carry[1], t), carry[1] + (row(old, t) != row(new, t))
 
         end = jnp.int32(model.rows_to_visit * lanes)
-        changed, count = lax.fori_loop(zero, end, note, (jnp.zeros(n * lanes, jnp.int32), zero))
+        changed = jnp.zeros(n * lanes + _AT_ONCE, jnp.int32)
+        changed, count = lax.fori_loop(zero, end, note, (changed, zero))
 
-        def decide(trip: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            (counts, sizes, labels), t = carry, row(changed, trip)
-            i, lane = _place(t, lanes)
+        def decide(t: Array, uniform: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (counts, sizes, labels), (i, lane) = carry, _place(t, lanes)
             source, target = (row(z, t) * lanes + lane for z in (old, new))
             first = row(codes, i) * len(fresh)
 
@@ -166,13 +188,21 @@ def thinned(stream: Stream, model: Model, state: State, new: Labels, is_pooled: 
                 everywhere = (row(sizes, slot) - own).astype(jnp.float32) + extra * row(fresh, slot)
                 return here / everywhere
 
-            uniform = Stream([row(word, lane) for word in words]).uniform_at(i)
             step = stored((uniform * share(source, 1) < share(target, 0)).astype(jnp.int32))
             counts = _added(_added(counts, first + source, -step), first + target, step)
             sizes = _added(_added(sizes, source, -step), target, step)
             return counts, sizes, put(labels, t, jnp.where(step > 0, row(new, t), row(old, t)))
 
-        return lax.fori_loop(zero, count, decide, (counts, sizes, old))[2]
+        def decide_some(trip: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            some = window(changed, trip * _AT_ONCE, _AT_ONCE)
+            i, lane = _place(some, lanes)
+            uniforms = Stream([_taken(word, lane) for word in words]).uniform_at(i)
+            left = jnp.minimum(count - trip * _AT_ONCE, _AT_ONCE)
+            step = lambda j, c: decide(row(some, j), row(uniforms, j), c)  # noqa: E731
+            return lax.fori_loop(zero, left, step, carry)
+
+        trips = lax.div(count + _AT_ONCE - 1, jnp.int32(_AT_ONCE))
+        return lax.fori_loop(zero, trips, decide_some, (counts, sizes, old))[2]
 
     tables = seats.counts, jnp.round(state.stats[:, 0]).astype(jnp.int32), state.labels, new
     return one_kernel(accept_in_turn)(*(table.ravel() for table in tables)).reshape(n, lanes)
@@ -185,18 +215,25 @@ def kept_moves(stream: Stream, model: Model, state: State, new: Labels) -> State
     sums = jnp.zeros((len(sizes), 1, sizes.shape[1]), jnp.float64)
     sums = one_kernel(add_by_label)(sums, state.labels, state.weights[None], top)
     weights = (sums[:, 0] / jnp.maximum(sizes, 1)).astype(jnp.float32)
-    counts = one_kernel(lambda z: _counted(model, z, len(sizes))[0])(state.labels)
-    state = state._replace(seats=Seats(counts, weights=weights))
+    seats = seated(stream, model, state).seats
+    assert seats is not None
+    state = state._replace(seats=seats._replace(weights=weights))
     return unseated(state._replace(labels=thinned(stream, model, state, new, False)))
 
 
 def parted_weights(
-    stream: Stream, model: Model, state: State, halves: Array, now: Array, is_fresh: PerLane
+    stream: Stream,
+    model: Model,
+    state: State,
+    halves: Labels,
+    sizes: Array,
+    now: Array,
+    is_fresh: PerLane,
 ) -> tuple[Array, PerLane]:
     """Two halves' β, and the log prior odds of two clusters to one, over the density of that β.
 
-    `halves` is 0 or 1 for their rows, and else −1. `now` has their β, (2, lanes), whose sum is
-    kept. Where `is_fresh` its division is drawn, by about the tables that each half would have.
+    `halves` is 0 or 1 for their rows, and else −1. `sizes` and `now`, their present β, are (2,
+    lanes). Where `is_fresh` the sum of β is divided anew, by about the tables that each would have.
     """
     assert model.strata is not None
     strata, total = model.strata, now[0] + now[1]
@@ -214,11 +251,7 @@ def parted_weights(
         counts = jnp.zeros((2 * len(strata.sizes), len(total)), jnp.int32)
         return lax.fori_loop(0, model.rows_to_visit, add, (counts, start))[1]
 
-    def count(i: Array, sizes: Array) -> Array:
-        return sizes + (row(halves, i) == side)
-
-    sizes = lax.fori_loop(0, model.rows_to_visit, count, jnp.zeros(now.shape, jnp.int32))
-    guess = stored(fresh * sizes.astype(jnp.float32) / (sizes[0] + sizes[1]) + LIGHTEST)
+    guess = stored(fresh * (sizes / (sizes[0] + sizes[1])).astype(jnp.float32) + LIGHTEST)
     tables = summed(lambda is_in, earlier, _: is_in * guess / (guess + earlier), now * 0.0)
     shapes = ((tables + 1) / 2).astype(model.dtype)  # wider than the law that it stands in for
     drawn = jnp.exp(stream.split(jnp.float32).log_gamma(shapes))
@@ -240,26 +273,13 @@ def log_opening(state: State, rest: PerLane, dtype: Any) -> PerLane:
     return (jnp.log(_alpha(state)) + jnp.log(rest)).astype(dtype)
 
 
-def _counted(model: Model, labels: Labels, capacity: int) -> tuple[Array, Array]:
-    """The (strata × slots, lanes) counts, and how many rows before each are in its count."""
-    assert model.strata is not None
-    codes, (n, lanes), flat = model.strata.codes, labels.shape, labels.ravel()
-
-    def add(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        i, lane = _place(t, lanes)
-        cell = (row(codes, i) * capacity + row(flat, t)) * lanes + lane
-        counts = _added(carry[0], cell, 1)
-        return counts, put(carry[1], t, row(counts, cell) - 1)
-
-    start = (jnp.zeros(size * lanes, jnp.int32) for size in (len(model.strata.sizes) * capacity, n))
-    end = jnp.int32(model.rows_to_visit * lanes)
-    counts, earlier = lax.fori_loop(jnp.int32(0), end, add, tuple(start))
-    return counts.reshape(-1, lanes), earlier.reshape(n, lanes).astype(jnp.float32)
-
-
 def _place(t: Array, lanes: int) -> tuple[Array, Array]:
     """The row and the lane of an entry in flattened labels."""
     return lax.div(t, jnp.int32(lanes)), lax.rem(t, jnp.int32(lanes))
+
+
+def _taken(vector: Array, index: Array) -> Array:
+    return vector.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _added(table: Array, index: Array, amount: Any) -> Array:

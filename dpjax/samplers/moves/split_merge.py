@@ -207,7 +207,8 @@ def _with_weights(
     assert state.weights is not None
     now = pick(state.weights, pair.points) / (1 + pair.together.astype(jnp.float32))
     sides = jnp.where(pair.involves(state.labels), pair.in_second(halves.sides), jnp.int32(-1))
-    weights, log_odds = strata.parted_weights(stream, model, state, stored(sides), now, is_fresh)
+    own = stored(sides), halves.stats[0], now
+    weights, log_odds = strata.parted_weights(stream, model, state, *own, is_fresh)
     return halves._replace(weights=weights, log_q=halves.log_q - log_odds)
 
 
