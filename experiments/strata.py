@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas
+from scipy import special
 
 import dpjax
 from experiments import study
@@ -21,9 +22,8 @@ def births(path: Path, key: Any, axes: Any) -> None:
     pooled = dpjax.fit_mixture(key, table[["weight"]], method="slice")
     print(fit.summary())
     gains = fit.loo(pointwise=True).value - pooled.loo(pointwise=True).value
-    print(
-        f"Leave-one-out gain over pooling: {gains.sum():.1f} ± {gains.std() * len(gains) ** 0.5:.1f}"
-    )
+    error = gains.std() * len(gains) ** 0.5
+    print(f"Leave-one-out gain over pooling: {gains.sum():.1f} ± {error:.1f}")
 
     by, grid = table.groupby("hosp")["weight"], np.arange(5, 6_000, 10)
     rows = pandas.DataFrame({"births": by.size(), "mean": by.mean()})
@@ -51,11 +51,11 @@ def rats(path: Path, key: Any, ax: Any) -> None:
     """Each experiment's tumour rate, given the clusters that it shares with the others."""
     table = pandas.read_csv(path)[["y", "N"]]
     fit, (tumours, animals) = dpjax.fit_mixture(key, table, family=dpjax.Binomial()), table.T.values
-    one = dpjax.fit_mixture(key, table, family=dpjax.Binomial(), concentration=1e-9, num_samples=50)
+    spared = animals - tumours
+    one = special.betaln(1 + tumours.sum(), 1 + spared.sum())
+    one += np.log(special.comb(animals, tumours)).sum()
     print(fit.summary())
-    print(
-        f"Log evidence: {fit.log_evidence().value:.1f}; for one rate {one.log_evidence().value:.1f}"
-    )
+    print(f"Log evidence: {fit.log_evidence().value:.1f}; for one rate {one:.1f}")
     draws = [
         ((1 + np.bincount(z, tumours)) / (2 + np.bincount(z, animals)))[z] for z in fit.label_draws
     ]
