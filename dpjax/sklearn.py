@@ -11,12 +11,31 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dpjax.core.checks import is_missing
 from dpjax.mixture.api import fit_mixture
 
+__all__ = ["DirichletProcessMixture"]
+
 
 class DirichletProcessMixture(DensityMixin, BaseEstimator):
-    """`fit_mixture` with the interface of scikit-learn's mixtures; the parameters are its own.
+    """`fit_mixture` as a scikit-learn estimator, for pipelines and cross-validation.
 
-    After `fit`, `labels_` is the partition (under `loss`, if one is given), `n_clusters_` its
-    number of groups, and `posterior_` the `MixtureFit`. Cells may be text, or missing.
+    Unlike `BayesianGaussianMixture` it samples the exact posterior, has no cap on the number of
+    components, and takes text and missing cells.
+
+    Args:
+        family, column_types, bounds, concentration, discount, process, method, num_chains,
+            num_warmup, num_samples: as for `fit_mixture`.
+        loss: "vi", "binder" or "pear" for the estimate under that loss, in place of the default
+            groups; see `MixtureFit.partition`.
+        random_state: a seed, as elsewhere in scikit-learn.
+
+    Attributes:
+        labels_: each row's group.
+        n_clusters_: the number of groups, including any of stray rows.
+        posterior_: the `MixtureFit`.
+
+    >>> import dpjax
+    >>> model = DirichletProcessMixture(random_state=0).fit(dpjax.datasets.load("faithful"))
+    >>> model.n_clusters_
+    2
     """
 
     def __init__(

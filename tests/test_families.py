@@ -33,15 +33,22 @@ def test_predictive_densities_and_expectations(name, form):
     np.testing.assert_allclose(ours + family.log_jacobian(units.scale), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["gaussian3", "gaussian9", "regression"])
+@pytest.mark.parametrize(
+    "name", ["gaussian3", "gaussian9", "regression", "diagonal", "poisson", "categorical"]
+)
 def test_parameter_draws_have_the_expected_mean(name, form):
     data, family, _ = exact.case(name)
-    units = family.for_table(data, None).standardize(data)
+    family = family.for_table(data, None)
+    units = family.standardize(family.encode(data, None))
     own = device.cast(units.family, np.float64)
     stats = host.cluster_statistics(own, units.x.T, np.zeros((1, 7), int))
     with jax.enable_x64(True):
         words = np.random.default_rng(0).integers(2**32, size=(2, 9_600), dtype=np.uint32)
         draw = jax.jit(lambda w, s: own.natural(own.draw(Stream(w, s.dtype), s)))
         natural = np.asarray(draw(words, np.repeat(stats, 9_600, 1)))
+        features = np.asarray(own.statistics(units.x.T)).T
+    expected = host.expected_natural(own, stats)
+    if name == "categorical":  # the counts add up to the size, so only η · T(x) is unique
+        natural, expected = features @ natural, features @ expected
     spread = natural.std(1, keepdims=True)
-    exact.assert_means((natural / spread).T[None], host.expected_natural(own, stats) / spread, 0.02)
+    exact.assert_means((natural / spread).T[None], expected / spread, 0.02)

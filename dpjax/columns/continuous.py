@@ -42,6 +42,10 @@ class _Continuous(Readings):
     def conditional_scales(self) -> np.ndarray:
         """The prior's scale for each column's variance, given the other columns."""
 
+    def _largest_sum(self, x: np.ndarray) -> float:
+        """The largest sum of squares that a cluster can have, with the prior's."""
+        return float(np.square(x).sum(0).max() + self.kappa * np.square(self.mean).max())
+
     def _units(self, data: np.ndarray, prior_variance: np.ndarray) -> Standardized:
         """The data's part of `standardize`."""
         x, shift, unit = working_units(*self.start(data), prior_variance)
@@ -96,8 +100,8 @@ class JointColumns(_Continuous):
         return dataclasses.replace(units, family=units.family.having(mean=mean, scale=scale))
 
     def fits_float32(self, x: np.ndarray) -> bool:
-        largest = np.square(x).sum(0).max() + self.kappa * np.square(self.mean).max()
-        return sums_fit_float32(largest, np.linalg.eigvalsh(self.scale)[0], self.df + len(x))
+        smallest = np.linalg.eigvalsh(self.scale)[0]
+        return sums_fit_float32(self._largest_sum(x), smallest, self.df + len(x))
 
     def marginal(self, column: int) -> Self:
         own, df = [column], self.df - len(self.mean) + 1
@@ -140,8 +144,8 @@ class SeparateColumns(_Continuous):
         return dataclasses.replace(units, family=units.family.having(mean=mean, scale=scale))
 
     def fits_float32(self, x: np.ndarray) -> bool:
-        largest = np.square(x).sum(0).max() + self.kappa * np.square(self.mean).max()
-        return sums_fit_float32(largest, self.scale.min(), (self.df + len(x)) * x.shape[1] ** 0.5)
+        df = (self.df + len(x)) * x.shape[1] ** 0.5
+        return sums_fit_float32(self._largest_sum(x), self.scale.min(), df)
 
     def marginal(self, column: int) -> Self:
         return self.reading_of(column).having(mean=self.mean[[column]], scale=self.scale[[column]])

@@ -105,9 +105,11 @@ def group_scales(data: np.ndarray) -> Scales:
 
 
 def typical_gap(column: np.ndarray) -> float:
+    """The median step between the distinct values of a standardised column, and at most 2."""
     gaps = np.diff(np.unique(column))
     return min(float(np.median(gaps)), 2.0) if len(gaps) else 1.0
 
 
 def thinned(n: int, most: int) -> np.ndarray | slice:
+    """An index of all `n` rows, or of `most` of them, which are the same on every call."""
     return slice(None) if n <= most else np.random.default_rng(0).choice(n, most, replace=False)

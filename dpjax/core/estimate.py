@@ -9,7 +9,17 @@ _FEWEST_BLOCKS = 8
 
 
 class Estimate(NamedTuple):
-    """A value and its Monte Carlo standard error."""
+    """A number or an array that was estimated from posterior draws, with its error.
+
+    Attributes:
+        value: the estimate.
+        mcse: its Monte Carlo standard error: how much it would vary with another key. It shrinks as
+            the chains get longer, so it is not the posterior's own uncertainty.
+
+    >>> value, mcse = Estimate(-790.5, 0.25)  # as `fit.log_evidence()` gives it
+    >>> value - 2 * mcse, value + 2 * mcse
+    (-791.0, -790.0)
+    """
 
     value: Any
     mcse: Any

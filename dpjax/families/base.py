@@ -52,12 +52,26 @@ def symmetric(weights: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Family(Columns, abc.ABC):
-    """An exponential family with a conjugate prior: log p(x | θ) = η(θ) · T(x) + log h(x).
+    """The base class of every kind of cluster: an exponential family with a conjugate prior.
 
-    A subclass is a frozen dataclass of hyperparameters, and becomes a pytree by itself. It defines
-    `statistics`, `log_marginal`, `draw` and `natural`; the other methods have defaults. In the
-    four, the first axis holds columns or statistics and any later axes are a batch. What
-    concerns tables and units is in `Columns`.
+        log p(x | θ) = η(θ) · T(x) + log h(x)
+
+    A subclass is a frozen dataclass whose fields are its hyperparameters, and it becomes a pytree
+    by itself. It defines `statistics`, `log_marginal`, `draw` and `natural`, and then works with
+    every method of `fit_mixture`. In those four, the first axis holds columns or statistics, and
+    any later axes are a batch. The methods that concern tables and units come from `Columns`, and
+    have defaults. docs/families.md goes through a whole family.
+
+    The marginal likelihood of the counts 3 and 5, under a Poisson with a Gamma(1, 1) rate, is
+    8! / (3⁹ 3! 5!):
+
+    >>> import dpjax, jax.numpy as jnp, numpy as np
+    >>> counts = np.array([[3.0], [5.0]])
+    >>> family = dpjax.Poisson(shape=1.0, rate=1.0).complete(counts)
+    >>> x = jnp.asarray(counts.T)
+    >>> total = family.log_marginal(family.statistics(x).sum(1)) + family.log_base(x).sum()
+    >>> round(float(jnp.exp(total)) * 3**9)
+    56
     """
 
     #: Whether the methods also work where each hyperparameter has one more axis, for the lanes.

@@ -18,10 +18,20 @@ from dpjax.families.base import Family, Parameters, with_one
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Binomial(TrialColumns, Family):
-    """In each column, p ~ Beta(successes, failures) and x ~ Binomial(trials, p).
+    """Clusters of successes in trials. Every column of every cluster has its own probability p.
 
-    All are numbers or have one entry for each column. Where trials differ between rows, leave
-    `trials` out and give the columns in pairs: successes, then their trials.
+        p ~ Beta(successes, failures)      x ~ Binomial(trials, p)
+
+    Args:
+        trials: a number, or one for each column. Where the trials differ between rows, leave this
+            out and give the columns in pairs: successes, and then their trials.
+        successes, failures: the prior, each a number or one for each column of successes. By
+            default p is uniform.
+
+    >>> import dpjax, jax
+    >>> pairs = [[2, 40], [1, 55], [3, 62], [2, 48], [35, 50], [29, 44], [41, 60]]
+    >>> dpjax.fit_mixture(jax.random.key(0), pairs, family=dpjax.Binomial()).partition().tolist()
+    [0, 0, 0, 0, 1, 1, 1]
     """
 
     trials: Any = None

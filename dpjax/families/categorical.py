@@ -19,11 +19,24 @@ from dpjax.families.base import Family, Parameters, static, with_one
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Categorical(CategoryColumns, Family):
-    """In each column, probabilities ~ Dirichlet(pseudocount, ...) over its categories.
+    """Clusters of categorical answers, as in latent class analysis.
 
-    Cells may be numbers, text or missing. `categories` lists each column's; by default they are the
-    column's distinct values, sorted. Any other value is an error, or with ``unseen="missing"``
-    counts as missing.
+        p ~ Dirichlet(pseudocount, ..., pseudocount)      x ~ Categorical(p)
+
+    Each column of each cluster has its own probabilities p. Cells may be numbers, text or missing.
+    Groups show only in how answers go together, so one column alone cannot reveal any.
+
+    Args:
+        pseudocount: below 1 it favours clusters that keep to a few categories of each column.
+        categories: a list for each column; by default the column's distinct values, sorted.
+        unseen: "error" refuses any other value, and "missing" counts it as missing.
+
+    >>> import dpjax, jax
+    >>> answers = 12 * [["tea", "no", "bus"]] + 8 * [["coffee", "yes", "car"]]
+    >>> answers += [["tea", "no", "bike"], ["water", "yes", "tram"]]
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), answers, family=dpjax.Categorical())
+    >>> fit.predict([["tea", "no", "bus"], ["coffee", "yes", "car"]]).tolist()
+    [0, 1]
     """
 
     pseudocount: Any = 1.0
@@ -79,4 +92,18 @@ class Categorical(CategoryColumns, Family):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Bernoulli(BinaryColumns, Categorical):
-    """Columns of 0 and 1, each with probability ~ Beta(pseudocount, pseudocount)."""
+    """Clusters of yes-or-no answers. Every column of every cluster has its own probability p.
+
+        p ~ Beta(pseudocount, pseudocount)      x ~ Bernoulli(p)
+
+    Cells are 0, 1 or missing.
+
+    Args:
+        pseudocount: below 1 it favours probabilities near 0 and 1. By default p is uniform.
+
+    >>> import dpjax, jax, numpy as np
+    >>> answers = 12 * [[1, 1, 0]] + 8 * [[0, 0, 1]]
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), answers, family=dpjax.Bernoulli())
+    >>> np.bincount(fit.partition()).tolist()
+    [12, 8]
+    """

@@ -23,8 +23,8 @@ from dpjax.families.product import Product
 _MOST_FULL_COLUMNS = 64  #: beyond this the default family is of low rank, or diagonal
 
 
-def continuous_family(values: np.ndarray, widths: np.ndarray) -> Family:
-    """The kind of cluster for continuous cells with these centres (NaN if missing) and widths."""
+def continuous_family(values: np.ndarray) -> Family:
+    """The kind of cluster for continuous cells with these centres, which are NaN if missing."""
     n, d = values.shape
     if d <= _MOST_FULL_COLUMNS // 2 or d <= min(_MOST_FULL_COLUMNS, n // 2):
         return Gaussian()
@@ -118,7 +118,7 @@ def _derived(
 def _continuous(cells: np.ndarray, names: list[Any], levels: Any, bounds: Any) -> Family:
     reader = Gaussian(levels=levels, bounds=bounds or None).with_levels(cells.shape[1])
     data = reader.encode(cells, names)
-    family = continuous_family(*reader.read_from(data, detect=True).spans(data))
+    family = continuous_family(reader.read_from(data, detect=True).spans(data)[0])
     if not isinstance(family, Readings):  # it takes only exact values, on the whole line
         if not (levels or reader.bounds or checks.has_missing(data)):
             return family

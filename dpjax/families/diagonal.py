@@ -18,10 +18,26 @@ from dpjax.families.base import Block, Family, Parameters, Student, with_one
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class DiagonalGaussian(SeparateColumns, Family):
-    """In each column, σ² ~ inverse-gamma(df / 2, scale / 2) and μ | σ² ~ N(mean, σ² / kappa).
+    """Normal clusters whose columns are independent, for tables with very many columns.
 
-    `mean` and `scale` are numbers or have shape (d,), in the data's own units. Those left out are
-    set from the data. `resolution`, `censored`, `bounds` and `levels` are as for `Gaussian`.
+        σ² ~ inverse-gamma(df / 2, scale / 2)      μ | σ² ~ N(mean, σ² / kappa)      x ~ N(μ, σ²)
+
+    Every column of every cluster has its own μ and σ². A group with correlated columns takes
+    several such clusters. What you leave out is set from the data.
+
+    Args:
+        mean: the centre of the clusters' means, in the data's units; a number or (d,).
+        kappa: the prior mean's weight, in rows.
+        df: the prior variance's weight, in rows; by default 3.
+        scale: a number or (d,). A typical cluster has the variance scale / df.
+        resolution, censored, bounds, levels: as for `Gaussian`.
+
+    >>> import dpjax, jax, numpy as np
+    >>> data = np.random.default_rng(0).normal(size=(20, 3))
+    >>> data[12:] += 8
+    >>> family = dpjax.DiagonalGaussian(mean=4.0, kappa=0.05, df=3, scale=3.0)
+    >>> np.bincount(dpjax.fit_mixture(jax.random.key(0), data, family=family).partition()).tolist()
+    [12, 8]
     """
 
     mean: Any = None

@@ -40,20 +40,35 @@ from dpjax.families.whitener import draw_whitener, whitener_natural
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Gaussian(JointColumns, Family):
-    """Σ ~ inverse-Wishart(df, scale), μ | Σ ~ N(mean, Σ / kappa) and x ~ N(μ, Σ).
+    """Normal clusters, each with its own mean and full covariance.
 
-    Arguments are in the data's own units: `mean` is (d,) and `scale` is (d, d). Those left out are
-    set from the data, in a way that does not depend on its units. Cells may be missing.
+        Σ ~ inverse-Wishart(df, scale)      μ | Σ ~ N(mean, Σ / kappa)      x ~ N(μ, Σ)
 
-    These say how the columns were recorded. Each is given once for all columns, or for each:
+    This is the default for continuous columns. The prior is in the data's own units. What you leave
+    out is set from the data, in a way that does not depend on those units. Cells may be missing.
 
-    - `resolution`: the step that values were rounded to.
-    - `censored`: (low, high), where a value stands for any at or beyond it. This and the steps are
-      detected when `scale` and `resolution` are left out.
-    - `bounds`: (low, high), which no value can pass. The Gaussian, and so its prior, is then of the
-      log or the logit. None stands for no end.
-    - `levels`: for each column None, or the values of an ordinal one in order. They stand for cells
-      of width 1 around 0, 1, ..., with the first and last open.
+    Args:
+        mean: (d,), the centre of the clusters' means.
+        kappa: the prior mean's weight, in rows. The clusters' means spread 1 / √kappa times as
+            widely as the rows of one cluster.
+        df: above d − 1. The larger it is, the more alike the clusters' covariances are.
+        scale: (d, d). A typical cluster has the covariance scale / df.
+        resolution: the step to which values were rounded; 0 takes them as exact.
+        censored: (low, high), where a value stands for any at or beyond it. This and `resolution`
+            are detected if `scale` and `resolution` are left out.
+        bounds: (low, high), which no value can pass. The normal law, and so its prior, is then of
+            the column's logarithm or logit.
+        levels: for each column None, or the values of an ordinal one in order. They stand for cells
+            of width 1 around 0, 1, ..., of which the first and the last are open.
+
+    Each of `resolution`, `censored` and `bounds` is given once for all columns, or as a list with
+    an entry for each. None stands for no end.
+
+    >>> import dpjax, jax
+    >>> family = dpjax.Gaussian(mean=[5.0], kappa=0.01, df=3, scale=[[0.5]])
+    >>> data = [0.8, 1.0, 1.1, 1.4, 8.9, 9.0, 9.3]
+    >>> dpjax.fit_mixture(jax.random.key(0), data, family=family).partition().tolist()
+    [0, 0, 0, 0, 1, 1, 1]
     """
 
     mean: Any = None

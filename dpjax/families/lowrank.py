@@ -20,12 +20,27 @@ from dpjax.families.gaussian import Gaussian
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class LowRankGaussian(SubspaceColumns, Family):
-    """With z = (x − centre) / noise, the scores basisᵀ z have `Gaussian` clusters, with the prior
-    `scores`. The rest of z is standard normal in every cluster.
+    """Normal clusters that differ in only a few directions, for wide tables of correlated columns.
 
-    `centre` and `noise` have shape (d,), and `basis` is (d, rank) with orthonormal columns. Left
-    out, they are found from the data: the principal components that stand out from the noise, and
-    any columns that fall into parts by themselves.
+        z = (x − centre) / noise        basisᵀ z ~ a cluster of the family `scores`
+
+    In all other directions z is standard normal in every cluster. Give all of `centre`, `noise`
+    and `basis`, or none. dpjax then takes the principal components that stand out from the noise,
+    and any columns that fall into parts by themselves. Cells must be complete.
+
+    Args:
+        centre: a number or (d,), in the data's units.
+        noise: each column's standard deviation outside those directions; a number or (d,).
+        basis: (d, rank), with orthonormal columns.
+        scores: a `Gaussian` in `rank` columns. What it leaves out is set from the data.
+
+    >>> import dpjax, jax, numpy as np
+    >>> direction, data = np.array([0.6, 0, 0.8]), np.random.default_rng(0).normal(size=(20, 3))
+    >>> data[12:] += 12 * direction
+    >>> scores = dpjax.Gaussian(mean=[6.0], kappa=0.05, df=3, scale=[[3.0]])
+    >>> family = dpjax.LowRankGaussian(centre=0, noise=1, basis=direction[:, None], scores=scores)
+    >>> np.bincount(dpjax.fit_mixture(jax.random.key(0), data, family=family).partition()).tolist()
+    [12, 8]
     """
 
     centre: Any = None

@@ -19,9 +19,20 @@ from dpjax.families.base import Family, Parameters, with_one
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Poisson(CountColumns, Family):
-    """In each column, λ ~ Gamma(shape, rate) and x ~ Poisson(λ).
+    """Clusters of counts. Every column of every cluster has its own mean λ.
 
-    Both are numbers or have shape (d,). By default λ is exponential with the column's mean.
+        λ ~ Gamma(shape, rate)      x ~ Poisson(λ)
+
+    Cells are whole numbers from 0, or missing.
+
+    Args:
+        shape: a number or (d,). The default of 1 makes λ exponential.
+        rate: a number or (d,). By default the prior mean of λ is about the column's mean.
+
+    >>> import dpjax, jax
+    >>> counts = [[0, 21], [2, 25], [1, 18], [1, 22], [30, 2], [27, 0], [33, 1]]
+    >>> dpjax.fit_mixture(jax.random.key(0), counts, family=dpjax.Poisson()).partition().tolist()
+    [0, 0, 0, 0, 1, 1, 1]
     """
 
     shape: Any = 1.0

@@ -18,15 +18,26 @@ from dpjax.families.categorical import Categorical
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Product(ProductColumns, Family):
-    """Each of `parts` models its own list in `columns`, given by name or by position.
+    """Clusters of mixed columns, with one family for each set of columns.
 
-    Every column is in one part, or else is `derived`: it has no bearing on the clusters, and equals
-    ``weights[0] + row @ weights[1:]``, with one column of `weights` for each that is derived.
+        p(row | cluster) = Π_j p_j(the row's cells in columns[j] | cluster)
+
+    The sets are thus independent within a cluster. `fit_mixture` builds a `Product` by itself for a
+    table with several kinds of column. Build your own to choose the parts or their priors.
+
+    Args:
+        parts: the families. None of them may be a `Product`.
+        columns: for each part, a list of its columns by name or by position.
+        derived: the columns that are in no part, because they follow from the others. They have no
+            bearing on the clusters.
+        weights: (1 + d, derived). The derived columns equal ``weights[0] + row @ weights[1:]``.
 
     >>> import dpjax
     >>> family = dpjax.Product(
     ...     parts=[dpjax.Gaussian(), dpjax.Poisson()], columns=[["age", "weight"], ["visits"]]
     ... )
+    >>> family.unset()  # what a fit will set from the data
+    ['mean', 'kappa', 'scale', 'rate']
     """
 
     parts: Any

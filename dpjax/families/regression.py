@@ -46,16 +46,32 @@ class _Line(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class LinearRegression(RegressionColumns, Family):
-    """y ~ N(b₀ + b · x, σ²) in each cluster, where y is the last column and x the others.
+    """Clusters that are straight lines, where y is the table's last column and x the others.
 
-    The prior is on standardised columns, so it has no units: σ² ~ inverse-gamma(df / 2, scale / 2)
-    and b | σ² ~ N(0, σ² I / kappa). With ``covariates="gaussian"`` each cluster also has its own
-    independent normal covariates, so a cluster's weight depends on x and curved relations can be
-    followed. With ``"fixed"`` the weights are the same everywhere, and densities are of y given x.
+        σ² ~ inverse-gamma(df / 2, scale / 2)      b | σ² ~ N(0, σ² I / kappa)
+        y ~ N(b₀ + b · x, σ²)
 
-    A covariate with a few tied values, such as a dose, is categorical in place of normal, and a new
-    x is weighted like the nearest of them. `levels` has those values, or None, for each covariate.
-    `resolution` is the step that y was rounded to. Both are detected if `resolution` is left out.
+    The prior is on standardised columns, so it has no units. The covariates must be complete, but y
+    may be missing. `MixtureFit.predict_response` gives the posterior mean of y at new x.
+
+    Args:
+        kappa: the smaller it is, the more freely the intercepts and slopes vary.
+        df, scale: a typical cluster's noise variance is scale / df of the variance of y.
+        covariates: with "gaussian", each cluster also has its own independent normal law for x. Its
+            weight then depends on x, so that several lines can follow a curve. With "fixed" the
+            weights are the same everywhere, and densities are of y given x.
+        resolution: the step to which y was rounded.
+        levels: for each covariate None, or its few tied values, as for a dose. Such a covariate is
+            categorical within a cluster, and a new x is weighted like the nearest of its values.
+            This and `resolution` are detected if `resolution` is left out.
+
+    >>> import dpjax, jax, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(-3, 3, (60, 2))
+    >>> table = np.column_stack([x, rng.normal(abs(x[:, 0]), 0.1)])
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), table, family=dpjax.LinearRegression())
+    >>> fit.predict_response([[-2, 0], [1, 0], [2, 0]]).round().tolist()
+    [2.0, 1.0, 2.0]
     """
 
     kappa: Any = 0.02

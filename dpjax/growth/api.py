@@ -47,27 +47,46 @@ def fit_growth(
     device: str = "auto",
     progress: bool = False,
 ) -> GrowthFit:
-    """Classify growth curves with a Dirichlet-process mixture of broken sticks.
+    """Group subjects by the shape of their growth curves.
+
+    Each subject's curve is a broken stick, whose slopes β come from a Dirichlet-process mixture:
+
+        value = intercept + Σ_k β_k × (time spent in segment k) + covariates · effects + noise
+        β ~ N(m, S)      (m, S) ~ G      G ~ DP(concentration, normal-inverse-Wishart)
+
+    The model is that of Chin, Lee, Ryan, Kohn and Sisson (arXiv 1909.07550). By default it also
+    lets the intercept depend on the slopes, and discounts outliers; see `GrowthPrior`.
 
     Args:
         key: a JAX key.
-        subject, time, value: columns of equal length, one row a visit, in any order. Rows with a
-            missing value are left out, and counted in the summary. Or a wide table: `value` has a
-            row for each subject, and `time` has its shape or one entry for each of its columns.
+        subject, time, value: columns of equal length, with a row for each visit, in any order. Rows
+            with a missing value are left out, and counted in the summary. In a wide table, `value`
+            has a row for each subject, and `time` has its shape or one entry for each column.
         num_knots: the number of change points, by default 2.
         knots: "random" (each subject's own), "fixed" (the same for all), or a list of times.
         covariates: (rows,) or (rows, q) numbers or text, with fixed effects on the value.
-        velocity_covariates: likewise, constant within a subject, with an effect on the value and
-            one on the velocity in each segment.
+        velocity_covariates: likewise, but constant within a subject. Each has an effect on the
+            value, and one on the velocity in each segment.
         birth: for times that are dates, the date from which each row's time counts, in years.
         time_range: the (start, end) over which knots are spread evenly. Without it they follow the
             visits, or under "chin2019" a first year. Intercepts refer to the start.
         prior: "default" (robust and free of units), "chin2019" (the paper's) or a `GrowthPrior`.
-        by_level: whether classes are about the intercepts too, and not only the velocities.
+        by_level: whether the groups are about the intercepts too, and not only the velocities.
         concentration: a number or a NumPyro prior; by default Gamma(2, 4).
+        discount, process, device, progress: as for `fit_mixture`.
+        num_chains, num_warmup, num_samples, target_ess, target_rhat, max_samples: likewise. Without
+            `num_samples`, four chains go on until every scalar has R-hat ≤ 1.01 and ESS ≥ 400, or
+            until a budget of a few minutes is spent.
 
-    The other arguments are as in `fit_mixture`. Without `num_samples`, sampling goes on until every
-    scalar has R-hat ≤ 1.01 and ESS ≥ 400, within a budget.
+    Returns:
+        A `GrowthFit`. A `ConvergenceWarning` says so if its chains disagree.
+
+    >>> import dpjax, jax
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
+    >>> dpjax.adjusted_rand_index(fit.partition(), cohort.labels)
+    1.0
     """
     from numpyro.distributions import Gamma
 

@@ -18,7 +18,7 @@ class ClassDraws:
 
     def __init__(self, family: Gaussian, labels: np.ndarray, traits: np.ndarray) -> None:
         self.family, self.labels, self.traits = family, labels, traits
-        self.draw = np.repeat(np.arange(len(labels)), labels.max(1).astype(np.int64) + 1)
+        self.draw = draw_of(labels)
 
     @functools.cached_property
     def stats(self) -> np.ndarray:
@@ -27,7 +27,7 @@ class ClassDraws:
 
     def without(self, subject: int) -> tuple[np.ndarray, np.ndarray]:
         """`stats` and `draw` of the classes that are left without one subject."""
-        stats, own = self.stats.copy(), _in_turn(self.labels)[:, subject]
+        stats, own = self.stats.copy(), in_turn(self.labels)[:, subject]
         alone = np.arange(len(own))[None]
         stats[:, own] -= host.cluster_statistics(self.family, self.traits[:, subject].T, alone)
         return stats[:, stats[0] > 0.5], self.draw[stats[0] > 0.5]
@@ -47,10 +47,15 @@ class ClassDraws:
 
     def _statistics(self, labels: np.ndarray) -> np.ndarray:
         points = self.traits.reshape(-1, self.traits.shape[-1]).T
-        return host.cluster_statistics(self.family, points, _in_turn(labels).reshape(1, -1))
+        return host.cluster_statistics(self.family, points, in_turn(labels).reshape(1, -1))
 
 
-def _in_turn(labels: np.ndarray) -> np.ndarray:
+def draw_of(labels: np.ndarray) -> np.ndarray:
+    """The draw that each class is in, with the classes numbered by `in_turn`."""
+    return np.repeat(np.arange(len(labels)), labels.max(1).astype(np.int64) + 1)
+
+
+def in_turn(labels: np.ndarray) -> np.ndarray:
     """Labels that go on counting from one draw to the next."""
     counts = labels.max(1).astype(np.int64) + 1
     return labels + (np.cumsum(counts) - counts)[:, None]

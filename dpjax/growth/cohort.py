@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dpjax.core import checks
 from dpjax.growth.covariates import MOST_COVARIATES, Coding
 from dpjax.growth.visits import Visits
+
+if TYPE_CHECKING:
+    from pandas import Series
 
 MOST_VISITS = 20_000_000
 
@@ -79,7 +82,10 @@ class Cohort:
             keys = pandas.to_numeric(keys, errors="coerce")
         absent = self.subjects[~pandas.Index(self.subjects).isin(keys)]
         if len(absent) and (isinstance(values, dict) or getattr(values.keys(), "name", None)):
-            raise ValueError(f"values has no subject {str(absent[0])!r}")
+            raise ValueError(
+                f"values has no subject {str(absent[0])!r}; give NaN for a subject that has no "
+                "value, as a Series's reindex(fit.subjects) does"
+            )
         if len(absent):
             return values
         if keys[keys.isin(self.subjects)].has_duplicates:
@@ -91,6 +97,16 @@ class Cohort:
         """Each subject's mean of per-visit `values`."""
         sums = np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
         return (sums.T / self.counts).T
+
+
+def sortable_ids(ids: "Series", needed: Any = True) -> np.ndarray:
+    """The ids that are there, as numbers if they all are, and else as text."""
+    if len(unnamed := np.flatnonzero(ids.isna() & needed)):
+        raise ValueError(f"subject is missing at row {unnamed[0]} (rows count from 0)")
+    known = ids.dropna().infer_objects()
+    return np.asarray(
+        known.to_numpy() if known.dtype.kind in "iuf" else known.to_numpy().astype(str)
+    )
 
 
 def read_cohort(visits: Visits) -> Cohort:
@@ -125,11 +141,8 @@ def read_cohort(visits: Visits) -> Cohort:
     ids = pandas.Series(
         list(subject) if isinstance(subject, (list, tuple)) else np.asarray(subject)
     )
-    if len(unnamed := np.flatnonzero(ids.isna() & measured)):
-        raise ValueError(f"subject is missing at row {unnamed[0]} (rows count from 0)")
-    known = ids.dropna().infer_objects()
-    everyone = known.to_numpy() if known.dtype.kind in "iuf" else known.to_numpy().astype(str)
-    subjects, index = np.unique(everyone[measured[known.index]], return_inverse=True)
+    everyone = sortable_ids(ids, measured)
+    subjects, index = np.unique(everyone[measured[ids.notna()]], return_inverse=True)
     order = np.lexsort((*design.T, values, times, index))
     return Cohort(
         subjects,

@@ -25,12 +25,27 @@ _MARGIN = 0.05  #: of the time range, by which a group's curve may run past its 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GrowthFit(GrowthPosterior):
-    """A fitted growth model, in the user's units. Subjects are in the order of `subjects`.
+    """The result of `fit_growth`. Everything is in the data's own units.
 
-    `samples` holds "num_clusters", "concentration" or "num_components", "noise_variance" (σ²),
-    and where the model has them "intercept_mean" (μ), "intercept_variance" (τ²), "coupling" (γ) and
-    the covariates' "effects"; and for each subject "labels", "intercepts", "slopes" and, if they
-    are random, "knots".
+    Start with `summary`, `partition` and `groups`. `slopes`, `knots` and `curve` describe the
+    subjects, `compare` sets an outcome against the groups, and `predict_proba` and `forecast` serve
+    new subjects.
+
+    Attributes:
+        subjects: the sorted ids, in whose order every result lists the subjects.
+        prior: the `GrowthPrior`, with its defaults filled in.
+        samples: the posterior draws, each of shape (chain, draw, ...). There are "num_clusters",
+            "concentration" or "num_components", and "noise_variance" (σ²). Where the model has them
+            there are "intercept_mean" (μ), "intercept_variance" (τ²), "coupling" (γ) and the
+            covariates' "effects". Each subject has "labels", "intercepts", "slopes" and any random
+            "knots", in every `stride`-th draw.
+
+    >>> import dpjax, jax
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
+    >>> fit.slopes().mean.shape, sorted(fit.group_velocities().mean[:, 1].round().tolist())
+    ((150, 3), [-2.0, 2.0])
     """
 
     def class_probabilities(self, *, loss: str | None = None) -> np.ndarray:
@@ -136,18 +151,8 @@ class GrowthFit(GrowthPosterior):
             times = start, *knots[own].mean(0), end
             found = *(part[g, k] for part in band), *times[k : k + 2]
             rows.append((g, own.sum(), k, *found, (latest[own] > times[k]).sum()))
-        names = [
-            "group",
-            "size",
-            "segment",
-            "velocity",
-            "lower",
-            "upper",
-            "start",
-            "end",
-            "observed",
-        ]
-        return pandas.DataFrame(rows, columns=names)
+        names = ["group", "size", "segment", "velocity", "lower", "upper", "start", "end"]
+        return pandas.DataFrame(rows, columns=[*names, "observed"])
 
     def predict_proba(
         self,

@@ -9,6 +9,7 @@ chances are everyone's then has no say.
 import numpy as np
 from scipy import sparse
 
+from dpjax.growth.classes import draw_of, in_turn
 from dpjax.partitions.groups import is_stray
 from dpjax.results.grouped import Grouping
 
@@ -24,12 +25,8 @@ def matched_groups(labels: np.ndarray, start: np.ndarray) -> Grouping:
     whose chance of it is nearer to 1 than to its share of the cohort. Each subject is in its most
     probable group.
     """
-    (draws, n), counts = labels.shape, labels.max(1).astype(np.int64) + 1
-    draw, classes = (
-        np.repeat(np.arange(draws), counts),
-        labels + (counts.cumsum() - counts)[:, None],
-    )
-    pairs = classes.ravel(), np.tile(np.arange(n), draws)
+    (draws, n), draw = labels.shape, draw_of(labels)
+    pairs = in_turn(labels).ravel(), np.tile(np.arange(n), draws)
     members = sparse.csr_array((np.ones(labels.size, np.float32), pairs))
     chances = (start[:, None] == np.arange(min(start.max() + 1, _MOST_GROUPS))).astype(np.float32)
     matches = np.full(len(draw), -1)

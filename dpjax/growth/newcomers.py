@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpjax.core import checks
+from dpjax.growth.cohort import sortable_ids
 from dpjax.growth.covariates import Coding
 
 
@@ -37,13 +38,10 @@ def read(coding: Coding, subject: Any, time: Any, value: Any, covariates: Any) -
         shapes = {"time": time.shape, "value": value.shape, "subject": ids.shape}
         given = {name: shapes[name] for name in list(shapes)[: 2 + (subject is not None)]}
         raise ValueError(f"the columns must have equal lengths, got {given}")
-    if len(unnamed := np.flatnonzero(pandas.isna(ids))):
-        raise ValueError(f"subject is missing at row {unnamed[0]} (rows count from 0)")
+    index = np.unique(sortable_ids(pandas.Series(ids)), return_inverse=True)[1]
     if subject is not None and not len(ids):
         raise ValueError("subject is empty")
     checks.finite("value", value[~np.isnan(value)])
-    ids = pandas.Series(ids).infer_objects().to_numpy()
-    index = np.unique(ids if ids.dtype.kind in "iuf" else ids.astype(str), return_inverse=True)[1]
     plain, order = coding.given(covariates, len(time)), np.lexsort((time, index))
     rows = np.split(order, np.cumsum(np.bincount(index))[:-1])
     return [Newcomer(time[own], value[own], plain[own]) for own in rows]

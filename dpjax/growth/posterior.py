@@ -30,7 +30,6 @@ class GrowthPosterior(Fit):
     knot_edges: np.ndarray | None  #: random knot k is between edges 2k and 2k + 2
 
     kind: ClassVar[str] = "growth"
-    joins_clusters: ClassVar[bool] = False
     axes: ClassVar[dict[str, tuple[str, ...]]] = {
         "labels": ("subject",),
         "intercepts": ("subject",),

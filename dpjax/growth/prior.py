@@ -21,18 +21,32 @@ _SLOPE_SHARE, _NOISE_SHARE, _KAPPA, _SPARE_DF = 0.3, 12.0, 0.05, 6
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class GrowthPrior:
-    """The prior in the data's own units. What is left out is set from the data, free of units.
+    """The prior of `fit_growth`, in the data's own units.
 
-    μ ~ N(intercept_mean, intercept_sd²); σ ~ half-Cauchy(noise_scale); τ ~ half-Cauchy(
-    intercept_scale); each fixed effect ~ N(0, effect_sd²). `slopes` is the normal-inverse-Wishart
-    base of the classes' slope means and covariances, in value per unit of time.
+    What you leave out is set from the data, in a way that does not depend on the units, and
+    `fit.prior` shows the result. For a subject with slopes β:
 
-    An intercept is N(μ + γ · (its slopes − slopes.mean), τ²), with γ ~ N(0, coupling_sd²) in units
-    of time. A visit is an outlier with probability `outlier_rate`, and its value is then
-    Cauchy(outlier_centre, outlier_scale). A `coupling_sd` or an `outlier_rate` of 0 turns that off.
+        intercept ~ N(μ + γ · (β − slopes.mean), τ²)      noise ~ N(0, σ²)
 
-    With `by_level` the intercepts belong to the classes, and there is no μ, τ or γ: the base has
-    one more coordinate, with mean `intercept_mean` and scale `intercept_scale`², and one more df.
+    Args:
+        intercept_mean, intercept_sd: μ is normal with this mean and standard deviation.
+        intercept_scale: τ is half-Cauchy with this scale.
+        noise_scale: σ is half-Cauchy with this scale.
+        effect_sd: each covariate's effect is normal about 0 with this standard deviation.
+        slopes: a `Gaussian`: the prior of each cluster's mean slopes and their covariance, in value
+            per unit of time.
+        coupling_sd: each γ is normal about 0 with this standard deviation, in units of time. With
+            0, the intercepts are independent of the slopes.
+        outlier_rate: the probability that a visit is an outlier, by default 0.01. With 0, none is.
+        outlier_centre, outlier_scale: an outlier's value is Cauchy with this centre and scale.
+        by_level: the intercepts belong to the clusters, and there is no μ, τ or γ. The clusters
+            then have one more coordinate, with mean `intercept_mean` and scale `intercept_scale`²,
+            and their prior has one more df.
+
+    >>> import dpjax
+    >>> prior = dpjax.GrowthPrior(noise_scale=1.0, slopes=dpjax.Gaussian(kappa=0.03))
+    >>> prior.is_robust, dpjax.GrowthPrior.chin2019(num_knots=2).is_robust
+    (True, False)
     """
 
     intercept_mean: Any = None

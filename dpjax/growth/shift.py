@@ -24,16 +24,16 @@ def shift_classes(
     """The shifted slopes. `data` are the subjects' quadratic forms and `forms` the classes'."""
     size, capacity = len(slopes), forms.shape[1]
     split = packed_index(size, 0)
-    terms = stored(concatenated([data[:split], gradient(data, slopes)]))
+    terms = stored(concatenated([data[:split], _gradient(data, slopes)]))
     zeros = jnp.zeros((capacity, len(terms), 1), terms.dtype)
     sums = add_by_label(zeros, labels[:, None], terms[..., None])[..., 0].T
     prior, centre = family.kappa.astype(forms.dtype) * forms, family.mean.astype(forms.dtype)
-    pull = gradient(prior, centre[:, None]) - sums[split:]
+    pull = _gradient(prior, centre[:, None]) - sums[split:]
     noise = stream.normal((size, capacity, 1))[..., 0]
     return slopes + by_label(Factor(sums[:split] + prior[:split]).solve(pull, noise), labels)
 
 
-def gradient(form: Array, slopes: Array) -> Array:
+def _gradient(form: Array, slopes: Array) -> Array:
     """Half the gradient of a form, at `slopes`."""
     size = len(slopes)
     places = np.array([[packed_index(i, j) for i in range(size)] for j in range(size + 1)])

@@ -31,11 +31,28 @@ def simulate_growth(
     mean_slopes: Any = PAPER_SLOPES,
     weights: Any = None,
 ) -> SimulatedCohort:
-    """Simulate the design of Chin et al.: 10 to 20 visits on distinct days of a first year.
+    """Simulate a cohort with the design of Chin, Lee, Ryan, Kohn and Sisson (arXiv 1909.07550).
 
-    Each row of `mean_slopes` is a group, equally likely unless `weights` says otherwise. Slopes
-    vary about them with variance 0.2 and one random correlation matrix. Intercepts are
-    N(0.75, 0.5) and the noise variance is 0.15. `knots` is "random" or "fixed".
+    Each subject follows a broken stick, and has 10 to 20 visits on distinct days of a first year.
+    Its slopes vary about its group's with variance 0.2, under one random correlation matrix.
+    Intercepts have mean 0.75 and variance 0.5, and the noise has variance 0.15.
+
+    Args:
+        key: a JAX key.
+        num_subjects: the size of the cohort.
+        knots: "random" puts each subject's k-th knot anywhere in the k-th of equal parts of the
+            year. "fixed" gives everyone segments of equal length.
+        mean_slopes: (groups, segments), by default the paper's four groups with three segments.
+        weights: the groups' relative sizes, by default equal.
+
+    Returns:
+        A named tuple. `subject`, `time` (in years) and `value` have a row for each visit, as
+        `fit_growth` takes them. `labels`, `slopes` and `knots` are the truth for each subject.
+
+    >>> import jax
+    >>> cohort = simulate_growth(jax.random.key(0), 50)
+    >>> cohort.slopes.shape, 500 <= len(cohort.time) <= 1_000
+    ((50, 3), True)
     """
     from scipy.stats import invwishart
 

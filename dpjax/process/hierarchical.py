@@ -18,11 +18,27 @@ from dpjax.core import checks
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class HierarchicalBase:
-    """A base with a prior: `model` is a NumPyro model, without arguments, that returns the base.
+    """A base distribution whose parameters have a prior of their own (Antoniak 1974).
 
-    Each urn has its own draw of the model's sample sites. Given observed values these come from
-    their posterior, by NUTS. Only the distinct values count, since the others are copies.
-    ``parameters="prior"`` ignores the observations instead: a common shortcut, not the posterior.
+        φ ~ its prior      G | φ ~ DP(concentration, base(φ))
+
+    Give it to `polya_urn` or `simulate_urns` as the base. Each urn has its own draw of φ. Given
+    observed values, φ comes from its posterior, by NUTS. Only the distinct values inform it, since
+    the others are copies, and the base must then be continuous.
+
+    Args:
+        model: a NumPyro model without arguments, which samples φ and returns the base.
+        parameters: "posterior", or "prior" to draw φ from its prior whatever was observed. That is
+            a common shortcut, and not the posterior.
+        num_warmup: the warm-up of the one NUTS chain that serves all urns.
+        thinning: the steps of that chain from one urn's φ to the next.
+
+    >>> import dpjax, jax, numpyro, numpyro.distributions as dist
+    >>> def model():
+    ...     return dist.Normal(numpyro.sample("centre", dist.Normal(17, 0.5)), 3)
+    >>> urn = dpjax.polya_urn(jax.random.key(0), 5.0, HierarchicalBase(model), num_draws=100)
+    >>> bool(15 < urn.base_parameters["centre"] < 19)
+    True
     """
 
     model: Callable[[], Any]

@@ -19,7 +19,17 @@ _MOST_PMF_WORK = 1e10
 
 
 def expected_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) -> Any:
-    """E[K] among `n` draws. `concentration` and `n` broadcast.
+    """The exact prior mean of K, the number of clusters among `n` draws.
+
+    Without a discount, E[K] = Σ_{i<n} concentration / (concentration + i).
+
+    Args:
+        concentration: positive numbers.
+        n: numbers of draws, which broadcast against the concentrations.
+        discount: the Pitman–Yor discount, in [0, 1).
+
+    Returns:
+        A number, or an array of the broadcast shape.
 
     >>> round(float(expected_num_clusters(1.0, 82)), 3)
     4.99
@@ -35,7 +45,21 @@ def expected_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) 
 
 
 def variance_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) -> Any:
-    """Var[K] among `n` draws. `concentration` and `n` broadcast."""
+    """The exact prior variance of K, the number of clusters among `n` draws.
+
+    Without a discount, Var[K] = Σ_{i<n} concentration × i / (concentration + i)².
+
+    Args:
+        concentration: positive numbers.
+        n: numbers of draws, which broadcast against the concentrations.
+        discount: the Pitman–Yor discount, in [0, 1).
+
+    Returns:
+        A number, or an array of the broadcast shape.
+
+    >>> round(float(variance_num_clusters(1.0, 82)), 3)
+    3.357
+    """
     sigma = checks.discount(discount)
 
     def variance(alpha: float, n: int) -> float:
@@ -52,7 +76,22 @@ def variance_num_clusters(concentration: Any, n: Any, *, discount: float = 0.0) 
 
 
 def num_clusters_pmf(concentration: float, n: int, *, discount: float = 0.0) -> np.ndarray:
-    """The law of K among `n` draws: entry k, from 0 to `n`, is P(K = k)."""
+    """The exact prior law of K, the number of clusters among `n` draws (Antoniak 1974).
+
+    It follows the urn: after i draws, K rises by one with probability
+    (concentration + discount × K) / (concentration + i).
+
+    Args:
+        concentration: one positive number.
+        n: the number of draws, up to 2 million.
+        discount: the Pitman–Yor discount, in [0, 1).
+
+    Returns:
+        An array of length n + 1, whose entry k is P(K = k).
+
+    >>> num_clusters_pmf(1.0, 3).round(3).tolist()
+    [0.0, 0.333, 0.5, 0.167]
+    """
     alpha, sigma = checks.positive_number("concentration", concentration), checks.discount(discount)
     n = checks.count("n", n, 0, _MOST_PMF_DRAWS)
     if n * 40 * variance_num_clusters(alpha, n, discount=sigma) ** 0.5 > _MOST_PMF_WORK:
@@ -72,7 +111,23 @@ def num_clusters_pmf(concentration: float, n: int, *, discount: float = 0.0) -> 
 
 
 def partition_log_prob(labels: Any, concentration: Any, *, discount: float = 0.0) -> Any:
-    """log P(the partition that `labels` describe), for each concentration. Names do not matter."""
+    """The log prior probability of a partition (Ewens 1972; Pitman 1995).
+
+    With concentration α, discount σ, and K clusters of sizes n_k that add up to n, it is the log of
+
+        Π_{k<K} (α + kσ) / Π_{i<n} (α + i) × Π_k (1 − σ)(2 − σ) ⋯ (n_k − 1 − σ)
+
+    Args:
+        labels: (n,), each row's cluster. The clusters' names do not matter.
+        concentration: a positive number, or an array of them.
+        discount: in [0, 1).
+
+    Returns:
+        One log probability for each concentration.
+
+    >>> round(float(np.exp(partition_log_prob(["a", "a", "b"], 1.0))), 4)
+    0.1667
+    """
     labels, sigma = np.asarray(labels), checks.discount(discount)
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"labels must be a non-empty vector, got shape {labels.shape}")
@@ -101,10 +156,24 @@ def log_partition_factor(concentration: Array, discount: Any, num_clusters: Arra
 def truncation_for(
     concentration: float, n: int, *, discount: float = 0.0, tolerance: float = 1e-3
 ) -> int:
-    """The fewest components T for which n × E[mass of the T-th and later sticks] ≤ `tolerance`.
+    """How many components a truncated stick-breaking model needs for `n` rows.
 
-    That bounds the total variation between the laws of `n` draws under the truncated and the whole
-    process (Ishwaran & James 2001). It is a bound under the prior; check it against the posterior.
+    It is the smallest T for which n × E[the mass of the T-th and later sticks] ≤ `tolerance`. That
+    bounds the total variation between the laws of n draws under the truncated process and the whole
+    one (Ishwaran & James 2001). The bound holds under the prior, so check after a fit that the last
+    component stays empty.
+
+    Args:
+        concentration: one positive number.
+        n: the number of rows.
+        discount: the Pitman–Yor discount, in [0, 1).
+        tolerance: the largest total variation to accept.
+
+    Returns:
+        T, which is at most 2,048; a need for more is an error.
+
+    >>> truncation_for(1.0, 100)
+    18
     """
     alpha, sigma = checks.positive_number("concentration", concentration), checks.discount(discount)
     rest = alpha + sigma * np.arange(1, MOST_COMPONENTS)
@@ -118,7 +187,21 @@ def truncation_for(
 
 
 def concentration_for(expected_clusters: float, n: int, *, discount: float = 0.0) -> float:
-    """The concentration at which E[K] among `n` draws is `expected_clusters`."""
+    """The concentration at which the prior expects a given number of clusters.
+
+    It inverts `expected_num_clusters`.
+
+    Args:
+        expected_clusters: the wanted E[K], which must lie between 1 and n.
+        n: the number of draws.
+        discount: the Pitman–Yor discount, in [0, 1). It raises the least E[K] that can be reached.
+
+    Returns:
+        A positive number.
+
+    >>> round(concentration_for(10, 500), 2)
+    1.65
+    """
     from scipy.optimize import brentq
 
     wanted, n = checks.positive_number("expected_clusters", expected_clusters), checks.count("n", n)

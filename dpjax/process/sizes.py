@@ -14,7 +14,17 @@ _MOST_ENTRIES = 5e8
 
 
 class ClusterSizes(NamedTuple):
-    """`sizes[..., k]` is the size of the k-th cluster to appear, and 0 past the last one."""
+    """The result of `cluster_sizes`.
+
+    Attributes:
+        sizes: (..., clusters), in order of first appearance, with zeros after an urn's last one.
+        num_clusters: (...), the number of clusters in each urn.
+
+    >>> import jax
+    >>> sizes, num_clusters = cluster_sizes(jax.random.key(0), 2.0, num_draws=50)
+    >>> int(sizes.sum()), bool(len(sizes) == num_clusters)
+    (50, True)
+    """
 
     sizes: np.ndarray
     num_clusters: np.ndarray
@@ -28,11 +38,26 @@ def cluster_sizes(
     num_urns: int | None = None,
     discount: float = 0.0,
 ) -> ClusterSizes:
-    """Draw the sizes of an urn's clusters in O(K) time, so that `num_draws` may be 10**9 or more.
+    """Draw the sizes of an urn's clusters, without its sequence.
 
-    Each cluster takes the first of the draws that remain, and a beta-binomial share of the rest.
-    Leading axes are those of `concentration`, then `num_urns` if it is given. The result's width
-    depends on the draws, so this runs on the host and not under `jit`.
+    Cluster k = 1, 2, ... takes the first of the draws that remain, and a binomial share of the rest
+    with probability Beta(1 − discount, concentration + k × discount). The time is proportional to
+    the number of clusters, so `num_draws` may be 10**9 or more. The result's width depends on the
+    draws, so this cannot run under `jit`.
+
+    Args:
+        key: a JAX key.
+        concentration: a positive number, or an array of them.
+        num_draws: the number of draws in each urn.
+        num_urns: how many urns to draw at each concentration.
+        discount: the Pitman–Yor discount, in [0, 1).
+
+    Returns:
+        `ClusterSizes`, whose leading axes are those of `concentration`, and then any `num_urns`.
+
+    >>> import jax
+    >>> cluster_sizes(jax.random.key(0), 25.0, num_draws=10**9, num_urns=2).sizes.sum(1).tolist()
+    [1000000000, 1000000000]
     """
     rng, sigma = generator(key_words(key), "sizes"), checks.discount(discount)
     alpha = checks.positive("concentration", concentration)

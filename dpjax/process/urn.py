@@ -27,12 +27,24 @@ _WORKING_COPIES = 4  #: of a piece, by the compiler's account
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Urn:
-    """Draws from an urn, with any leading axes for many urns."""
+    """The result of `polya_urn` or `simulate_urns`. For many urns, every array has leading axes.
 
-    values: Any  #: (..., num_draws, *the base's shape); observed values come first
-    labels: Any  #: (..., num_draws): 0, 1, ... in order of first appearance
-    num_clusters: Any  #: (...); with a discrete base, two clusters may have one value
-    base_parameters: dict[str, Any]  #: the draws of a hierarchical base's parameters
+    Attributes:
+        values: (..., num_draws, *the base's shape). The observed values come first.
+        labels: (..., num_draws), each draw's cluster: 0, 1, ... in order of first appearance.
+        num_clusters: (...). With a discrete base, two clusters may have the same value.
+        base_parameters: each urn's draws of the parameters of a `HierarchicalBase`, by name.
+
+    >>> import jax, numpyro.distributions as dist
+    >>> urn = polya_urn(jax.random.key(0), 5.0, dist.Normal(), num_draws=100)
+    >>> int(urn.labels[0]), bool(urn.labels.max() + 1 == urn.num_clusters)
+    (0, True)
+    """
+
+    values: Any
+    labels: Any
+    num_clusters: Any
+    base_parameters: dict[str, Any]
 
 
 def polya_urn(
@@ -44,12 +56,26 @@ def polya_urn(
     observed: Any = None,
     discount: Any = 0.0,
 ) -> Urn:
-    """Draw a sequence from a Dirichlet or Pitman–Yor process, by Blackwell and MacQueen's urn.
+    """Draw a sequence from a Dirichlet or Pitman–Yor process (Blackwell & MacQueen 1973).
 
-    After i draws in K clusters, the next is fresh from `base` with weight
-    ``concentration + discount * K``, and joins a cluster with weight ``its size - discount``.
-    `num_draws` counts the `observed` values, with which the urn starts. `jit` and `vmap` apply,
-    over the key, the concentration and the discount.
+    After i draws in K clusters, the next draw
+
+        is fresh from `base` with probability   (concentration + discount × K) / (concentration + i)
+        copies a cluster with probability       (its size − discount) / (concentration + i)
+
+    The function is pure: `jit` and `vmap` apply, over the key, the concentration and the discount.
+
+    Args:
+        key: a JAX key.
+        concentration: a positive number. The larger it is, the more distinct values there are.
+        base: a NumPyro distribution, or a `HierarchicalBase`.
+        num_draws: the length of the sequence, which counts the observed values too.
+        observed: values with which the urn starts, so that the rest are posterior predictive draws.
+            Equal ones are one cluster.
+        discount: in [0, 1); 0 gives the Dirichlet process.
+
+    Returns:
+        An `Urn`, with the values and their clusters.
 
     >>> import jax, numpyro.distributions as dist
     >>> polya_urn(jax.random.key(0), 5.0, dist.Normal(), num_draws=100).values.shape
@@ -79,11 +105,23 @@ def simulate_urns(
     discount: float = 0.0,
     device: str = "auto",
 ) -> Urn:
-    """`num_urns` independent urns at each concentration, on every core or device.
+    """Draw many independent urns at each of some concentrations, on every core or device.
 
-    The leading axes are (concentration, urn), or (urn,) for one number. `device` is "cpu", "gpu",
-    or "auto" for the one that is estimated to be faster. Other arguments are as in `polya_urn`.
-    Arrays are NumPy's on a CPU, and stay on a GPU.
+    Args:
+        key: a JAX key.
+        concentrations: a positive number, or a list of them.
+        base, num_draws, observed, discount: as for `polya_urn`.
+        num_urns: how many urns to draw at each concentration.
+        device: "cpu", "gpu", or "auto" for the one that is estimated to be faster.
+
+    Returns:
+        An `Urn` whose leading axes are (concentration, urn), or (urn,) for one number. Its arrays
+        are NumPy's on a CPU, and stay on a GPU.
+
+    >>> import jax, numpyro.distributions as dist
+    >>> key, base = jax.random.key(0), dist.Normal(0, 1)
+    >>> simulate_urns(key, [25.0, 250.0], base, num_draws=5_000, num_urns=100).values.shape
+    (2, 100, 5000)
     """
     key_words(key)
     grid, count = checks.grid("concentration", concentrations), checks.count("num_urns", num_urns)
