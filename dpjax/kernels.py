@@ -33,7 +33,20 @@ __all__ = ["MixtureInfo", "MixtureSampler", "MixtureState", "collapsed", "slice"
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class MixtureState:
-    """Where some chains are. It is a pytree, and holds the data too."""
+    """Where the chains of a `MixtureSampler` are. It is a pytree, and holds the data too.
+
+    Attributes:
+        labels: (chain, row), each row's cluster, from 0 to num_clusters − 1.
+        num_clusters: (chain,).
+        concentration: (chain,), under a `PitmanYor` process.
+
+    >>> import dpjax, jax, jax.numpy as jnp
+    >>> family = dpjax.Gaussian(mean=[0.0], kappa=0.01, df=3.0, scale=[[0.1]])
+    >>> kernel = dpjax.kernels.collapsed(family, dpjax.PitmanYor(0.5))
+    >>> state = kernel.init(jax.random.key(0), jnp.array([-5.1, -4.9, 5.0, 5.2]), num_chains=8)
+    >>> state.labels.shape, state.num_clusters.shape
+    ((8, 4), (8,))
+    """
 
     labels: Array  #: (chain, row): 0, ..., num_clusters − 1
     num_clusters: Array  #: (chain,)
@@ -53,7 +66,18 @@ class MixtureState:
 
 
 class MixtureInfo(NamedTuple):
-    """What a step reports. Every array has shape (chain,)."""
+    """What a step of a `MixtureSampler` reports. Every array has shape (chain,).
+
+    Check `overflow` in every run, since the draws are exact only if it is never set.
+
+    >>> import dpjax, jax, jax.numpy as jnp
+    >>> family = dpjax.Gaussian(mean=[0.0], kappa=0.01, df=3.0, scale=[[0.1]])
+    >>> kernel = dpjax.kernels.collapsed(family, dpjax.PitmanYor(0.5))
+    >>> state = kernel.init(jax.random.key(0), jnp.array([-5.1, -4.9, 5.0, 5.2]), num_chains=8)
+    >>> state, info = jax.eval_shape(kernel.step, jax.random.key(1), state)
+    >>> info.overflow.shape, sorted(info.acceptance)
+    ((8,), ['gibbs', 'process', 'split_merge'])
+    """
 
     #: The chain needed more than `max_clusters` slots, and stayed where it was. A run in which that
     #: happens is not exact: redo it with more.
@@ -66,7 +90,18 @@ class MixtureInfo(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class MixtureSampler:
-    """A pure `init` and `step`. Make one with `collapsed` or `slice`."""
+    """A Markov kernel as two pure functions. Make one with `collapsed` or `slice`.
+
+    ``init(key, data)`` gives a `MixtureState`. ``step(key, state)`` gives the next one, and a
+    `MixtureInfo`. The sampler is a pytree, so it can be an argument of a jitted function.
+
+    >>> import dpjax, jax, jax.numpy as jnp
+    >>> family = dpjax.Gaussian(mean=[0.0], kappa=0.01, df=3.0, scale=[[0.1]])
+    >>> kernel = dpjax.kernels.collapsed(family, dpjax.PitmanYor(0.5))
+    >>> state = kernel.init(jax.random.key(0), jnp.array([-5.1, -4.9, 5.0, 5.2]), num_chains=8)
+    >>> int(state.sweep)
+    0
+    """
 
     family: Family
     process: PartitionPrior
@@ -102,6 +137,9 @@ def collapsed(
         process: a `PitmanYor` or a `FiniteMixture`; by default ``PitmanYor()``.
         max_clusters: the number of cluster slots; see `MixtureInfo.overflow`.
 
+    Returns:
+        A `MixtureSampler`, with a pure `init` and `step`.
+
     The data, and the numbers in the family and the process, may be traced. On a CPU the chains are
     one vector, and 32 cost about as much as one.
 
@@ -122,10 +160,27 @@ def collapsed(
 def slice(
     family: Family, process: PartitionPrior | None = None, *, max_clusters: int = 64
 ) -> MixtureSampler:
-    """The conditional sampler, for thousands of rows and few chains. Arguments as for `collapsed`.
+    """The conditional sampler, for thousands of rows and few chains.
 
-    It draws weights and parameters, then all labels at once, and every 8th step also proposes a
-    split or a merge. Unoccupied atoms take slots too: about 2.7 × the concentration.
+    A step draws the weights and the parameters, and then all the labels at once. Every 8th step
+    also proposes a split or a merge. It is a variant of Walker's (2007) slice sampler with one
+    level for all rows, which docs/slice.md shows to be exact.
+
+    Args:
+        family, process: as for `collapsed`.
+        max_clusters: the number of slots, which is rounded up to a multiple of 8. Unoccupied atoms
+            take slots too: about 2.7 × the concentration.
+
+    Returns:
+        A `MixtureSampler`, with a pure `init` and `step`.
+
+    >>> import dpjax, jax, jax.numpy as jnp
+    >>> family = dpjax.Gaussian(mean=[0.0], kappa=0.01, df=3.0, scale=[[0.1]])
+    >>> kernel = dpjax.kernels.slice(family, dpjax.PitmanYor(0.5))
+    >>> state = kernel.init(jax.random.key(0), jnp.array([-5.1, -4.9, 5.0, 5.2]), num_chains=8)
+    >>> state, info = kernel.step(jax.random.key(1), state)
+    >>> state.labels.shape, bool(info.overflow.any())
+    ((8, 4), False)
     """
     return _sampler(family, process, Slice(-(-_capacity(max_clusters) // 8) * 8))
 

@@ -1,4 +1,4 @@
-"""The README's figure: a density, and K and the evidence along a sweep of the galaxy velocities."""
+"""The figure of docs/sweeps.md: a density, and K and the evidence along a sweep of galaxies."""
 
 import jax
 import numpy as np

@@ -78,17 +78,16 @@ def cells(paths: list[Path], key: Any) -> None:
 
 def print_cells(fit: Any, gates: np.ndarray, samples: np.ndarray) -> None:
     """For each sample, its ARI and its table of proportions."""
-    groups, band = fit.partition(), fit.proportions()
-    owners = pandas.crosstab(gates, groups).idxmax(axis=1)
-    for index, name in enumerate(fit.stratum_names):
-        own = samples == name
-        print(f"{name}: ARI {dpjax.adjusted_rand_index(gates[own], groups[own]):.3f}")
-        for group, held in owners.groupby(owners).groups.items():
-            mean, lower, upper = (100 * part[index, group] for part in band)
-            gated = 100 * np.isin(gates[own], held).mean()
-            print(
-                f"  gates {list(held)}: {gated:.1f}%; group {mean:.1f} ({lower:.1f} to {upper:.1f})"
-            )
+    groups, shares = fit.partition(), fit.proportions().mean
+    counts = pandas.crosstab(gates, groups)
+    names = counts.idxmax()  # a group is named after its largest population
+    homes = counts.idxmax(axis=1).map(names)  # and a population goes with its largest group
+    for index, sample in enumerate(fit.stratum_names):
+        own = samples == sample
+        print(f"{sample}: ARI {dpjax.adjusted_rand_index(gates[own], groups[own]):.3f}")
+        for name, held in homes.groupby(homes).groups.items():
+            gated, fitted = np.isin(gates[own], held).mean(), shares[index, names == name].sum()
+            print(f"  {' + '.join(held)}: gated {gated:.1%}, fitted {fitted:.1%}")
 
 
 def main() -> None:

@@ -17,6 +17,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+_COSTLY_EXAMPLES = (
+    *(".Binomial", ".Bernoulli", ".Categorical", ".DiagonalGaussian", ".LinearRegression"),
+    *(".LowRankGaussian", ".Poisson", ".kernels.slice", ".sweep_growth"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The docstrings' examples that compile a sampler of their own run with the slow tests."""
+    for item in items:
+        if isinstance(item, pytest.DoctestItem) and item.name.endswith(_COSTLY_EXAMPLES):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,6 +13,7 @@ from dpjax.core.random import Stream
 from dpjax.growth.state import GrowthModel, GrowthState, as_mixture
 from dpjax.process.prior import OFF
 from dpjax.samplers.labels import cluster_statistics
+from dpjax.samplers.moves.reassign import within_range
 
 _SLOTS_AT_ONCE = 16  #: on a CPU, which draws only those in use
 
@@ -47,10 +48,9 @@ def draw_components(
     else:
         trips = (top + _SLOTS_AT_ONCE - 1) // _SLOTS_AT_ONCE
         forms = lax.fori_loop(jnp.int32(0), trips, some, jnp.zeros(stats.shape[:2], dtype))
-    # A draw from a diffuse prior can overflow; such an atom has no chance of any subject.
-    finite = (jnp.abs(forms) < -OFF).all(0)
+    forms, finite = within_range(forms)
     log_weights = jnp.where(finite, atoms.log_weights[:, 0], OFF).astype(dtype)
-    return Components(stored(jnp.where(finite, forms, 0)), log_weights, top, atoms.overflow[0])
+    return Components(stored(forms), log_weights, top, atoms.overflow[0])
 
 
 def by_label(table: Array, labels: Array) -> Array:

@@ -62,9 +62,8 @@ class GrowthFit(GrowthPosterior):
         A dict is keyed by id, and so is a Series whose index has a name or holds every id. A
         variable that goes with the length of follow-up is corrected within quarters of that.
         """
-        draws, count = self.matched_draws(loss=loss), int(self.partition(loss=loss).max()) + 1
-        (first, last), values = self.cohort.ends, self.cohort.in_order(values)
-        return comparison.compare(draws, count, values, level, corrected, last - first)
+        values = self.cohort.in_order(values)
+        return super().compare(values, level=level, loss=loss, corrected=corrected)
 
     def slopes(self, *, level: float = 0.95) -> Band:
         """Each subject's velocity in each segment, (subjects, segments)."""

@@ -112,6 +112,11 @@ class GrowthPosterior(Fit):
         return self._once(compute, "grouping", None) if is_default else super()._grouping(loss)
 
     @property
+    def _follow_up(self) -> np.ndarray:
+        first, last = self.cohort.ends
+        return last - first
+
+    @property
     def _positions(self) -> np.ndarray:
         return np.asarray(self._classes.traits.mean(0))
 

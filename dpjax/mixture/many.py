@@ -29,7 +29,18 @@ _FEWEST_CHAINS = 4
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MixtureFits(Sequence[MixtureFit]):
-    """The result of `fit_mixtures`. `fits[i]` is the `MixtureFit` of data set i."""
+    """The result of `fit_mixtures`: a sequence with the `MixtureFit` of each data set.
+
+    Attributes:
+        samples: the fits' samples, stacked into arrays of shape (data set, chain, draw, ...).
+
+    >>> import dpjax, jax, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> datasets = [rng.normal(size=n) for n in (30, 45, 50)]
+    >>> fits = dpjax.fit_mixtures(jax.random.key(0), datasets, num_chains=4)
+    >>> [len(fit.data) for fit in fits], len(fits[1:])
+    ([30, 45, 50], 2)
+    """
 
     fits: tuple[MixtureFit, ...]
 
@@ -99,6 +110,9 @@ def fit_mixtures(
     The options are those of `fit_mixture`. What the family leaves out is set from each data set.
     All get the same method and numbers of chains and draws; by default the usual chains are shared
     out, with at least 4 for each. One `ConvergenceWarning` names the fits whose chains disagree.
+
+    Returns:
+        `MixtureFits`, in the order of the data sets.
 
     >>> import dpjax, jax, numpy as np
     >>> rng = np.random.default_rng(0)

@@ -16,11 +16,20 @@ _MERGES_TRIED = 40
 
 
 def estimate_partition(labels: Any, *, loss: str = "vi") -> np.ndarray:
-    """A point estimate, (n,), from (draw, n) integer labels. Cluster 0 is the largest.
+    """The one partition that best sums up many posterior draws.
 
-    `loss` is "vi" (variation of information), "binder" or "pear". The search starts from draws,
-    and from the best partition so far cut by a draw; it moves points and merges clusters until
-    nothing improves. It builds no n × n matrix, and gives the same answer every time.
+        estimate = the partition with the least mean loss against the draws
+
+    A local search starts from draws, and from the best partition so far cut by a draw. It moves
+    rows and merges clusters until nothing improves. It builds no n × n matrix, and gives the same
+    answer every time.
+
+    Args:
+        labels: (draw, n) integers from any sampler. Their names need not agree between draws.
+        loss: "vi", "binder" or "pear"; see `expected_loss`.
+
+    Returns:
+        (n,) labels. Cluster 0 is the largest.
 
     >>> estimate_partition([[0, 0, 1], [5, 5, 2], [0, 1, 2]]).tolist()
     [0, 0, 1]

@@ -61,10 +61,20 @@ def sums_by_draw(draws: LabelDraws, labels: np.ndarray, loss: Loss) -> tuple[Any
 
 
 def expected_loss(labels: Any, partition: Any, *, loss: str = "vi") -> float:
-    """The posterior expected loss of `partition`, from (draw, n) `labels`.
+    """How far a partition is from the posterior draws, on average. Lower is better.
 
-    "vi" is the variation of information in bits, "binder" the share of pairs put wrongly together
-    or apart, and "pear" is 1 − PEAR, as Fritsch and Ickstadt (2009) define it.
+    Args:
+        labels: (draw, n) integers from any sampler. Their names need not agree between draws.
+        partition: (n,) labels.
+        loss: "vi" is the variation of information in bits (Meilă 2007). "binder" is the share of
+            the pairs of rows that are wrongly together or apart (Binder 1978). "pear" is 1 less
+            the posterior expected adjusted Rand index, as Fritsch and Ickstadt (2009) define it.
+
+    Returns:
+        The posterior expected loss.
+
+    >>> expected_loss([[0, 0, 1, 1], [0, 0, 0, 1]], [0, 0, 1, 1], loss="binder")
+    0.25
     """
     draws, units = LabelDraws.beside(labels, partition)
     own, shared, other = sums_by_draw(draws, units, named(loss))
@@ -72,5 +82,17 @@ def expected_loss(labels: Any, partition: Any, *, loss: str = "vi") -> float:
 
 
 def adjusted_rand_index(first: Any, second: Any) -> float:
-    """The adjusted Rand index of two partitions: 1 if they are equal, and about 0 by chance."""
+    """How well two partitions of the same rows agree (Hubert & Arabie 1985).
+
+        ARI = (pairs together in both − their number by chance) / (the most possible − that number)
+
+    Args:
+        first, second: (n,) labels. The clusters' names do not matter.
+
+    Returns:
+        1 if the partitions are equal, and about 0 if they agree only by chance. It can be negative.
+
+    >>> adjusted_rand_index([0, 0, 1, 1], [7, 7, 3, 3])
+    1.0
+    """
     return 1 - expected_loss(compact(np.asarray(first))[None], second, loss="pear")

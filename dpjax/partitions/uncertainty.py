@@ -44,16 +44,37 @@ def agreement(labels: np.ndarray, partition: np.ndarray, matches: np.ndarray) ->
 
 
 def certainty(labels: Any, partition: Any) -> np.ndarray:
-    """For each point, the share of draws whose cluster for it matches its cluster in `partition`.
+    """For each row, the posterior probability that it belongs where `partition` puts it.
 
-    A drawn cluster matches the cluster of `partition` with which it shares most points.
+    Each cluster of each draw is matched to the cluster of `partition` with which it shares most
+    rows. A row's certainty is the share of the draws in which its cluster is matched to its own.
+
+    Args:
+        labels: (draw, n) integers from any sampler. Their names need not agree between draws.
+        partition: (n,) labels, such as those of `estimate_partition`.
+
+    Returns:
+        (n,) probabilities.
+
+    >>> certainty([[0, 0, 0, 1, 1], [1, 1, 0, 0, 0]], [0, 0, 0, 1, 1]).tolist()
+    [1.0, 1.0, 0.5, 1.0, 1.0]
     """
     draws, units = LabelDraws.beside(labels, partition)
     return agreement(draws.labels, units, best_matches(draws.table(units)))[draws.unit]
 
 
 def coclustering(labels: Any) -> np.ndarray:
-    """The (n, n) matrix of the probabilities that two points share a cluster."""
+    """For each two rows, the posterior probability that they are in the same cluster.
+
+    Args:
+        labels: (draw, n) integers from any sampler. Their names need not agree between draws.
+
+    Returns:
+        An (n, n) matrix, also known as the posterior similarity matrix. n is at most 20,000.
+
+    >>> coclustering([[0, 0, 1], [0, 1, 1]])[0].tolist()
+    [1.0, 0.5, 0.0]
+    """
     checks.count(
         "n for a co-clustering matrix", (np.shape(labels) or (1,))[-1], 0, _MOST_MATRIX_ROWS
     )
@@ -66,18 +87,44 @@ def coclustering(labels: Any) -> np.ndarray:
 
 
 class CredibleBall(NamedTuple):
-    """The smallest ball around an estimate with a posterior mass (Wade & Ghahramani 2018)."""
+    """The result of `credible_ball`: its radius, and three of the draws that bound it.
+
+    Attributes:
+        radius: the distance from the estimate within which the stated share of the draws lie.
+        farthest: the draw in the ball that is farthest from the estimate.
+        coarsest: the farthest of those in the ball that have the fewest clusters.
+        finest: the farthest of those in the ball that have the most clusters.
+
+    >>> ball = credible_ball([[0, 0, 1, 1], [0, 0, 0, 0], [0, 0, 1, 2]], [0, 0, 1, 1])
+    >>> ball.coarsest.tolist(), ball.finest.tolist()
+    ([0, 0, 0, 0], [0, 0, 1, 2])
+    """
 
     radius: float
-    farthest: np.ndarray  #: the draw in the ball that is farthest from the estimate
-    coarsest: np.ndarray  #: the farthest among those with the fewest clusters
-    finest: np.ndarray  #: the farthest among those with the most clusters
+    farthest: np.ndarray
+    coarsest: np.ndarray
+    finest: np.ndarray
 
 
 def credible_ball(
     labels: Any, partition: Any, *, level: float = 0.95, loss: str = "vi"
 ) -> CredibleBall:
-    """The credible ball around `partition`, with distance measured by `loss`."""
+    """A credible region for a whole partition (Wade & Ghahramani 2018).
+
+    It is the smallest ball around `partition` that holds a given share of the posterior draws.
+
+    Args:
+        labels: (draw, n) integers from any sampler. Their names need not agree between draws.
+        partition: (n,) labels, the centre of the ball.
+        level: the share of the draws that the ball must hold.
+        loss: how distance is measured: "vi", "binder" or "pear"; see `expected_loss`.
+
+    Returns:
+        A `CredibleBall`.
+
+    >>> round(credible_ball([[0, 0, 1, 1], [0, 0, 0, 0]], [0, 0, 1, 1]).radius, 2)  # in bits
+    1.0
+    """
     checks.level(level)
     draws, units = LabelDraws.beside(labels, partition)
     distances = np.maximum(named(loss).value(*sums_by_draw(draws, units, named(loss)), draws.n), 0)

@@ -19,10 +19,24 @@ _MOST_CONTRASTED = 30  #: groups; the later, smaller ones are set against group 
 
 
 class Comparison(NamedTuple):
-    """An outside variable by group. For text, each category's share takes the place of the mean."""
+    """The result of `fit.compare`: an outside variable, group by group.
 
-    means: "DataFrame"  #: group, mean, lower, upper
-    #: group, other, difference (group less other), lower, upper, and the probability that it is > 0
+    For text, both tables also have a "category" column, and its share takes the place of the mean.
+
+    Attributes:
+        means: a row for each "group", with its "mean" and the interval's "lower" and "upper" ends.
+        contrasts: a row for each "group" and "other" group, with the "difference" of their means
+            (group less other), its interval, and the "probability" that it is positive.
+
+    >>> import dpjax, jax
+    >>> data = dpjax.datasets.load("faithful")
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), data)
+    >>> means, contrasts = fit.compare(data["eruptions"].shift(-1))  # the next eruption's length
+    >>> bool(contrasts["lower"][0] > 0)  # it is longer after a short one, which is in group 1
+    True
+    """
+
+    means: "DataFrame"
     contrasts: "DataFrame"
 
 

@@ -9,7 +9,19 @@ _FEWEST_DRAWS = 8
 
 
 class ConvergenceWarning(UserWarning):
-    """The chains disagree, or a sweep's values are too far apart to pool."""
+    """Warns that a result should not be relied on as it stands.
+
+    A fit gives it when its chains disagree or miss a target, and a sweep when its values are too
+    far apart to pool. The message says which results still hold, and what to do. A script that must
+    not go on with such a result can make it an error:
+
+    >>> import dpjax, warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", dpjax.ConvergenceWarning)
+    ...     warnings.warn("The chains disagree.", dpjax.ConvergenceWarning)  # as a fit would
+    Traceback (most recent call last):
+    dpjax.results.diagnostics.ConvergenceWarning: The chains disagree.
+    """
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -40,9 +40,6 @@ class Grouped(abc.ABC):
 
     #: What `regroup` asked for: a loss, or a number of groups.
     grouping: str | int | None = None
-
-    #: Whether clusters that are not well separated count as one group, unless asked otherwise.
-    joins_clusters: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -108,8 +105,8 @@ class Grouped(abc.ABC):
         differences, so the variable has a say in it. That assumes that it depends on the data only
         through the true groups; `corrected=False` keeps the members as they were drawn.
         """
-        count = int(self._grouping(loss).labels.max()) + 1
-        return comparison.compare(self.matched_draws(loss=loss), count, values, level, corrected)
+        draws, count = self.matched_draws(loss=loss), int(self._grouping(loss).labels.max()) + 1
+        return comparison.compare(draws, count, values, level, corrected, self._follow_up)
 
     def credible_ball(self, *, level: float = 0.95, loss: str = "vi") -> uncertainty.CredibleBall:
         """The partitions that bound the credible ball around the estimate under `loss`."""
@@ -128,6 +125,11 @@ class Grouped(abc.ABC):
     @property
     def _positions(self) -> np.ndarray | None:
         """(n, m) coordinates in which to judge how far apart clusters are, if there are any."""
+        return None
+
+    @property
+    def _follow_up(self) -> np.ndarray | None:
+        """How much was seen of each row, where that varies."""
         return None
 
     def _has_classes(self) -> bool:
@@ -172,7 +174,7 @@ class Grouped(abc.ABC):
     @functools.cached_property
     def _joined_draws(self) -> np.ndarray:
         num_groups = self.grouping if isinstance(self.grouping, int) else None
-        if not (num_groups or self.joins_clusters) or self._positions is None:
+        if self._positions is None:
             return self.label_draws
         points, draws = self._points, self.label_draws
         (n, d), clusters = points.shape, float(draws[0].max()) + 1

@@ -23,11 +23,25 @@ def sweep_mixture(
     progress: bool = False,
     **options: Any,
 ) -> Sweep:
-    """Fit one mixture at each concentration. Options are those of `fit_mixture`.
+    """Fit one mixture at each of several concentrations, to see whether that choice matters.
 
-    All values and chains share one compilation. A value's chains do not depend on which other
-    values are swept, so they equal those of `fit_mixture` with the same key, method and device, as
-    far as both go.
+    A value's chains do not depend on which other values are swept. They equal those of
+    `fit_mixture` with the same key, method and device, for as long as both run.
+
+    Args:
+        key: a JAX key.
+        data: a table, as for `fit_mixture`.
+        concentrations: positive numbers.
+        device, progress, options: as for `fit_mixture`, but without `concentration` and `process`.
+
+    Returns:
+        A `Sweep`, which has each value's fit, and the evidence as a function of the concentration.
+
+    >>> import dpjax, jax
+    >>> data = dpjax.datasets.load("galaxies")
+    >>> sweep = dpjax.sweep_mixture(jax.random.key(0), data, [0.5, 1], num_chains=8)
+    >>> sweep.samples["num_clusters"].shape[:2]
+    (2, 8)
     """
     seed = key_words(key)
     grid = checks.grid("concentration", concentrations)
@@ -50,7 +64,24 @@ def sweep_growth(
     progress: bool = False,
     **options: Any,
 ) -> Sweep:
-    """Fit the growth model at each concentration. Options are those of `fit_growth`."""
+    """Fit the growth model at each of several concentrations, to see whether that choice matters.
+
+    Args:
+        key: a JAX key.
+        subject, time, value: the visits, as for `fit_growth`.
+        concentrations: positive numbers.
+        device, progress, options: as for `fit_growth`, but without `concentration` and `process`.
+
+    Returns:
+        A `Sweep` of `GrowthFit`s.
+
+    >>> import dpjax, jax
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 60, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> sweep = dpjax.sweep_growth(key, *cohort[:3], [0.3, 1], prior=prior, num_samples=1_000)
+    >>> sweep.summary()["num_groups"].tolist()
+    [2, 2]
+    """
     seed = key_words(key)
     grid = checks.grid("concentration", concentrations)
     length, process = Length.taken_from(options), _swept_process(grid, options)

@@ -11,7 +11,18 @@ from dpjax.sweep.result import FITS, Sweep
 def load(path: str | os.PathLike[str]) -> Any:
     """The `MixtureFit`, `GrowthFit` or `Sweep` in a file; for urns, their labelled tree.
 
-    The file holds only arrays and JSON, so loading it never runs code.
+    The file holds only arrays and JSON, so loading it never runs code. Files of every earlier
+    release open too.
+
+    Args:
+        path: a netCDF file from `save`, or from a command's results folder.
+
+    >>> import dpjax, jax, tempfile
+    >>> fit = dpjax.fit_mixture(jax.random.key(0), dpjax.datasets.load("faithful"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/fit.nc")
+    ...     dpjax.load(f"{folder}/fit.nc").columns
+    ('eruptions', 'waiting')
     """
     if Path(path).is_dir():
         raise IsADirectoryError(f"{path} is a folder; open it with dpjax.load_results")

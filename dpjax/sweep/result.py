@@ -42,7 +42,24 @@ class ConcentrationPosterior(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """One fit for each concentration. `sweep[i]` is the fit at `concentrations[i]`."""
+    """The result of `sweep_mixture` or `sweep_growth`: one fit for each concentration α.
+
+    `sweep[i]` is the fit at `concentrations[i]`, and `summary` has a row for each. A partition's
+    probability depends on α only through its number of clusters, so the draws at all values can be
+    pooled. `evidence`, `posterior_mean` and `concentration_posterior` do that, and so also serve
+    values between the swept ones.
+
+    Attributes:
+        concentrations: the swept values.
+        samples: the fits' samples, stacked into arrays of shape (concentration, chain, draw, ...).
+
+    >>> import dpjax, jax
+    >>> data = dpjax.datasets.load("galaxies")
+    >>> sweep = dpjax.sweep_mixture(jax.random.key(0), data, [0.5, 1], num_chains=8)
+    >>> low, middle, high = sweep.posterior_mean("num_clusters", [0.5, 0.7, 1]).value
+    >>> bool(low < middle < high)
+    True
+    """
 
     concentrations: np.ndarray
     fits: tuple[Any, ...]

@@ -60,10 +60,18 @@ def _natural(stream: Stream, model: Model, state: State, atoms: Atoms) -> SlotVe
     family, stats = model.family, state.stats
     assert stats is not None
     natural = family.natural(family.draw(stream.split(stats.dtype), stats.swapaxes(0, 1)))
-    # A draw from a diffuse prior can overflow; such an atom has no chance of any point.
-    finite = (jnp.abs(natural) < -OFF).all(0)
+    natural, finite = within_range(natural)
     constant = jnp.where(finite & (atoms.log_weights > OFF), natural[0] + atoms.log_weights, OFF)
-    return put(jnp.where(finite, natural, 0), 0, constant).swapaxes(0, 1)
+    return put(natural, 0, constant).swapaxes(0, 1)
+
+
+def within_range(parameters: Array) -> tuple[Array, Array]:
+    """The atoms' parameters (first axis), with zeros where any overflowed; and which did not.
+
+    A draw from a diffuse prior can overflow. Such an atom has no chance of any row.
+    """
+    finite = (jnp.abs(parameters) < -OFF).all(0)
+    return jnp.where(finite, parameters, 0), finite
 
 
 def draw_labels(stream: Stream, model: Model, natural: SlotVectors, top: Any) -> Labels:
