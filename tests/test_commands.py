@@ -16,8 +16,10 @@ from conftest import ROOT
 from inputs import hard_inputs
 
 import dpjax
-from dpjax.app import cohorts, commands, locks
-from dpjax.app.config import Data, parse_config, read_config
+from dpjax.app import commands
+from dpjax.app.configs.config import Data, parse_config, read_config
+from dpjax.app.runs import locks
+from dpjax.app.tables import cohorts
 from dpjax.results import files
 from dpjax.sweep.checkpoints import Checkpoints
 from experiments.data import blobs
@@ -174,7 +176,7 @@ def test_sigterm_writes_a_checkpoint(unbroken, without_checkpoints, tmp_path, ru
 
 @pytest.mark.slow
 def test_ctrl_c_in_the_report(unbroken, tmp_path, run):
-    patch = stuck("dpjax.app.figures", "_png", 1, INTERRUPT)
+    patch = stuck("dpjax.app.reports.figures", "_png", 1, INTERRUPT)
     process = launch(unbroken / "config.toml", tmp_path, patch=patch)
     assert endings(process) == [(130, [f"stopped by Ctrl-C{ADVICE}"])]
     run("sweep", unbroken / "config.toml", "--out", tmp_path)
@@ -182,7 +184,7 @@ def test_ctrl_c_in_the_report(unbroken, tmp_path, run):
 
 
 #: On a loaded machine the other process may need longer to write its checkpoints.
-PATIENT = "import dpjax.app.cluster as cluster; cluster._FAREWELL_SECONDS = 150\n"
+PATIENT = "import dpjax.app.processes.peers as peers; peers._FAREWELL_SECONDS = 150\n"
 TERMINATED = 143, [f"stopped by SIGTERM{ADVICE}"]
 STOPPED_BY_THE_OTHER = 1, [f"stopped by another process of this run{ADVICE}"]
 
@@ -227,7 +229,7 @@ def test_two_processes_may_finish_far_apart(tmp_path):
     """JAX's shutdown has a time limit, so no work may lie between one's call and the other's."""
     (tmp_path / "c.toml").write_text("kind = 'urn'\nnum_urns = 10\ndiscount = [0.0, 0.5]")
     watched = f"""
-import pathlib, jax, dpjax.app.runner as runner, dpjax.app.sections as sections
+import pathlib, jax, dpjax.app.runs.runner as runner, dpjax.app.reports.sections as sections
 out, shutdown, wait = pathlib.Path({str(tmp_path)!r}), jax.distributed.shutdown, runner.wait_until
 sections.draw_figures = lambda *_: []
 def checked():

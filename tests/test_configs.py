@@ -11,8 +11,8 @@ import pytest
 
 import dpjax
 from dpjax.app import commands
-from dpjax.app.config import parse_config
-from dpjax.app.plan import make_parts, make_runs
+from dpjax.app.configs.config import parse_config
+from dpjax.app.runs.plan import make_parts, make_runs
 from dpjax.core import device
 from dpjax.core.random import Stream
 from dpjax.engine import driver
@@ -26,7 +26,7 @@ GROWTH = {"kind": "growth", "data": {"simulate": 24}, "prior": "chin2019"}
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
+    monkeypatch.setattr("dpjax.app.reports.sections.draw_figures", lambda *_: [])
 
 
 def results(settings, out):

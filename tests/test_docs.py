@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT
 
 import dpjax
-from dpjax.app.config import parse_config
+from dpjax.app.configs.config import parse_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -10,9 +10,10 @@ import pytest
 from conftest import ROOT
 
 import dpjax
-from dpjax.app import renaming, report, runner
-from dpjax.app.config import parse_config
-from dpjax.app.plan import make_parts
+from dpjax.app.configs.config import parse_config
+from dpjax.app.reports import report
+from dpjax.app.runs import renaming, runner
+from dpjax.app.runs.plan import make_parts
 from dpjax.engine import driver
 from dpjax.engine.batch import Batch
 from dpjax.results import files
@@ -30,7 +31,7 @@ def released(tmp_path, monkeypatch):
     """Runs of dpjax 0.1.0, with their inputs. Nothing may be sampled again."""
     shutil.copytree(ROOT / "tests/stored/version-1/runs", tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(driver, "run", lambda *_: pytest.fail("it sampled again"))
-    monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
+    monkeypatch.setattr("dpjax.app.reports.sections.draw_figures", lambda *_: [])
 
 
 def edit(name, change):

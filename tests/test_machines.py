@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from conftest import ROOT
 
-from dpjax.app import locks, runner
-from dpjax.app.config import parse_config, read_config
-from dpjax.app.plan import make_parts, make_runs
-from dpjax.app.resumable import Resumable
+from dpjax.app.configs.config import parse_config, read_config
+from dpjax.app.runs import locks, runner
+from dpjax.app.runs.plan import make_parts, make_runs
+from dpjax.app.runs.resumable import Resumable
 from dpjax.core import cgroups, device, machine, placement
 
 V2 = "30 23 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -123,7 +123,7 @@ def test_the_slurm_job_gives_every_gpu_a_full_batch(monkeypatch, tmp_path):
     monkeypatch.setattr(placement, "gpu", lambda reason="": cards)
     monkeypatch.setattr("dpjax.engine.run.Run._generators", lambda _, use, chains: chains)
     monkeypatch.setattr("dpjax.engine.run.lane_words", lambda chains: np.zeros((2, len(chains))))
-    monkeypatch.setattr("dpjax.app.resumable.Checkpoints", lambda batch, *_: batch.num_chains)
+    monkeypatch.setattr("dpjax.app.runs.resumable.Checkpoints", lambda batch, *_: batch.num_chains)
     parts = make_parts(read_config(ROOT / re.search(r"configs/\w+\.toml", script)[0]))
     with device.wide(True):
         runs = make_runs(parts)

@@ -8,8 +8,9 @@ import typer
 from conftest import ROOT
 
 import dpjax
-from dpjax.app import cli, spelling
-from dpjax.app.config import KINDS
+from dpjax.app import cli
+from dpjax.app.configs import spelling
+from dpjax.app.configs.config import KINDS
 from dpjax.core.wording import option, spelt_by
 from dpjax.results import diagnostics
 
@@ -44,7 +45,7 @@ def test_errors(tmp_path, run, line, message):
 
 def test_warnings_in_the_terminal_and_the_report(tmp_path, run, monkeypatch):
     monkeypatch.setattr(diagnostics, "rhat_and_ess", lambda _: (2.0, 5.0))
-    monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
+    monkeypatch.setattr("dpjax.app.reports.sections.draw_figures", lambda *_: [])
     dpjax.datasets.load("galaxies").to_csv("t.csv", index=False)
     (tmp_path / "c.toml").write_text("concentration = 1\nnum_chains = 2\nnum_samples = 50")
     for line, remedy in (

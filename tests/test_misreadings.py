@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dpjax.app import reading, sources
-from dpjax.app.config import Data
+from dpjax.app.configs.config import Data
+from dpjax.app.tables import reading, sources
 
 RNG = np.random.default_rng(0)
 SHELLS = pd.DataFrame(

@@ -15,9 +15,9 @@ from conftest import ROOT, reference_model
 
 import dpjax
 import run as launcher
-from dpjax.app import identity
-from dpjax.app.config import parse_config
-from dpjax.app.plan import make_parts, make_runs
+from dpjax.app.configs.config import parse_config
+from dpjax.app.runs import identity
+from dpjax.app.runs.plan import make_parts, make_runs
 from dpjax.core import machine, placement
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run

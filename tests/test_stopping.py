@@ -13,7 +13,7 @@ import xarray
 from conftest import ROOT
 
 import dpjax
-from dpjax.app import urns
+from dpjax.app.runs import urns
 from dpjax.core import machine, stopping
 from dpjax.engine import driver
 from dpjax.partitions import estimate
@@ -103,7 +103,7 @@ def test_urns_stop_and_continue(monkeypatch, tmp_path):
 
     assert calls_until_stopped(monkeypatch, urns, "simulate_urns", work, 4) == 4
     assert not len(dpjax.load_results(tmp_path / "broken"))
-    monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
+    monkeypatch.setattr("dpjax.app.reports.sections.draw_figures", lambda *_: [])
     whole, calls, simulate = work("whole")[0], [], urns.simulate_urns
     monkeypatch.setattr(urns, "simulate_urns", lambda *a, **k: calls.append(1) or simulate(*a, **k))
     xarray.testing.assert_equal(work()[0], whole)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
-from dpjax.app import cohorts, sources
-from dpjax.app.config import Data
+from dpjax.app.configs.config import Data
+from dpjax.app.tables import cohorts, sources
 
 CLEAN = np.array([[3.6, 79], [1.85, 54], [-2.5, 1200]])
 SAME = {

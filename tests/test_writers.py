@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
-from dpjax.app import cohorts, sources
-from dpjax.app.config import Data
+from dpjax.app.configs.config import Data
+from dpjax.app.tables import cohorts, sources
 
 NAMES = ["length", "Body mass (g)", "šířka", "x_1", "PAR1"]
 REMARKS = ["whole", "New York", "chipped, worn", "a;b", '5" long', "it's", "two\nlines", "<0.1", ""]

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 import dpjax
-from dpjax.app import ending
+from dpjax.app.processes import ending
 from dpjax.core.wording import spelt_by
 
 app = typer.Typer(
@@ -105,7 +105,7 @@ def sweep(
     ] = None,
 ) -> None:
     """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
-    from dpjax.app.config import parse_config, read_config
+    from dpjax.app.configs.config import parse_config, read_config
 
     given = {"device": device} if device else {}
     checked = (
@@ -122,7 +122,7 @@ def sweep(
     out = out or Path("results", config.stem if config else "galaxies")
     with contextlib.ExitStack() as stack:
         if distributed or coordinator:
-            from dpjax.app.cluster import joined
+            from dpjax.app.processes.peers import joined
 
             stack.enter_context(joined(coordinator, num_processes, process_id, context.obj))
         commands.run_config(checked, out, overwrite=overwrite, dry_run=dry_run)
@@ -308,7 +308,7 @@ def _ends(text: str) -> list[float | None]:
 
 def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
     """Run one fit as a config, so that it resumes and reports as a sweep does."""
-    from dpjax.app.config import parse_config
+    from dpjax.app.configs.config import parse_config
 
     settings = {
         name: value for name, value in options.items() if value is not None and name not in columns
@@ -330,7 +330,7 @@ def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
 
 
 def _spelling(command: str | None) -> Any:
-    from dpjax.app.spelling import of_command
+    from dpjax.app.configs.spelling import of_command
 
     return of_command(command)
 

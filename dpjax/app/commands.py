@@ -8,15 +8,16 @@ from typing import Any
 import jax
 import platformdirs
 
-from dpjax.app import runner, spelling
-from dpjax.app.config import Config, read_config
-from dpjax.app.folder import claimed, read_manifest, recorded_parts, refuse_as_input
-from dpjax.app.identity import manifest_of
-from dpjax.app.plan import make_parts, make_runs
+from dpjax.app.configs import spelling
+from dpjax.app.configs.config import Config, read_config
 from dpjax.app.printing import print_plan, print_report
-from dpjax.app.renaming import bring_up_to_date
-from dpjax.app.report import Report, write_report
+from dpjax.app.reports.report import Report, write_report
 from dpjax.app.results import Results, load_results
+from dpjax.app.runs import runner
+from dpjax.app.runs.folder import claimed, read_manifest, recorded_parts, refuse_as_input
+from dpjax.app.runs.identity import manifest_of
+from dpjax.app.runs.plan import make_parts, make_runs
+from dpjax.app.runs.renaming import bring_up_to_date
 from dpjax.core import forks
 from dpjax.core.wording import option, spelt_by
 

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dpjax.app.plan import Part
-from dpjax.app.report import Report, format_cell
+from dpjax.app.reports.report import Report, format_cell
+from dpjax.app.runs.plan import Part
 from dpjax.app.terminal import printable
 from dpjax.engine.run import Run
 

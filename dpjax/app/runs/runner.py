@@ -13,10 +13,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from dpjax.app import cluster, ending, folder as folders
-from dpjax.app.config import Config
-from dpjax.app.plan import Part
-from dpjax.app.resumable import Resumable, wait_until, write_result
+from dpjax.app.configs.config import Config
+from dpjax.app.processes import ending, peers
+from dpjax.app.runs import folder as folders
+from dpjax.app.runs.plan import Part
+from dpjax.app.runs.resumable import Resumable, wait_until, write_result
 from dpjax.engine import driver
 from dpjax.engine.batch import Batch
 from dpjax.engine.progress import progress_bar
@@ -64,7 +65,7 @@ def execute(
     # Every process waits here, where there is no time limit, so that they all leave together.
     for name in unfinished:
         wait_until(lambda: files.exists(out / f"{name}.nc"))
-    cluster.leave()
+    peers.leave()
     if rank == 0:
         for part in parts:
             shutil.rmtree(out / folders.CHECKPOINTS / part.name, ignore_errors=True)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas
 
 from dpjax import datasets
-from dpjax.app.cells import shown
-from dpjax.app.config import Data
-from dpjax.app.reading import read_table
-from dpjax.app.tables import Table, listed
+from dpjax.app.configs.config import Data
+from dpjax.app.tables.cells import shown
+from dpjax.app.tables.reading import read_table
+from dpjax.app.tables.table import Table, listed
 from dpjax.core.wording import option
 
 #: What a model takes: numbers in every cell, or with gaps; only text; or each column as it is.

@@ -9,8 +9,8 @@ import numpy as np
 import pandas
 import xarray
 
-from dpjax.app import build
-from dpjax.app.config import UrnSettings
+from dpjax.app.configs import build
+from dpjax.app.configs.config import UrnSettings
 from dpjax.core import checks, machine, stopping
 from dpjax.core.random import generator
 from dpjax.process.hierarchical import HierarchicalBase

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.app.config import unknown_key
+from dpjax.app.configs.config import unknown_key
 from dpjax.families.binomial import Binomial
 from dpjax.families.categorical import Bernoulli, Categorical
 from dpjax.families.diagonal import DiagonalGaussian

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas
 
-from dpjax.app import build
-from dpjax.app.figures import draw_ranking
+from dpjax.app.configs import build
+from dpjax.app.reports.figures import draw_ranking
+from dpjax.app.reports.sections import Section, title_of
 from dpjax.app.results import Results
-from dpjax.app.sections import Section, title_of
 
 _MOST_SCALES = 4  #: that get words and figures
 _SCORES = {"log_evidence": "log evidence", "loo": "leave-one-out log density"}

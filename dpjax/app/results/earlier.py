@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.app.resumable import Resumable
+from dpjax.app.runs.resumable import Resumable
 from dpjax.engine.batch import Batch, Schedule
 from dpjax.mixture.problem import MixtureProblem, shuffled
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 
-from dpjax.app import cluster, identity
-from dpjax.app.locks import locked
+from dpjax.app.processes import peers
+from dpjax.app.runs import identity
+from dpjax.app.runs.locks import locked
 from dpjax.core.wording import option
 from dpjax.results import files
 from dpjax.sweep.load import load
@@ -34,7 +35,7 @@ def claimed(out: Path, manifest: dict[str, Any], overwrite: bool) -> Iterator[No
                 claim(out, manifest, overwrite)
             succeeded = True
         finally:
-            succeeded = cluster.from_first(succeeded)
+            succeeded = peers.from_first(succeeded)
         if jax.process_index() > 0:
             if not succeeded:
                 raise RuntimeError(f"process 0 could not use {out}; see its message")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas
 
-from dpjax.app.config import KINDS, Config
-from dpjax.app.plan import Part, recorded_placement
+from dpjax.app.configs.config import KINDS, Config
+from dpjax.app.runs.plan import Part, recorded_placement
 from dpjax.core.wording import option
 from dpjax.growth.cohort import Cohort
 from dpjax.results import files

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas
 
-from dpjax.app import cells
+from dpjax.app.tables import cells
 
 _ABSENT = f"|NA|NaN|{cells.ERRORS}"
 _ROW = "subj|subject|patient|participant|sample|specimen|child|person|animal|record|row|obs|case"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas
 
-from dpjax.app.classes import velocities
-from dpjax.app.figures import draw_figures
-from dpjax.app.scores import RELATIVE
+from dpjax.app.reports.figures import draw_figures
+from dpjax.app.reports.growth import velocities
+from dpjax.app.results.scores import RELATIVE
 from dpjax.engine.length import Length
 from dpjax.growth.fit import GrowthFit
 from dpjax.sweep.result import Sweep

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pandas
 
-from dpjax.app import cells
-from dpjax.app.config import Column, Data
-from dpjax.app.sources import Loaded, path_of, table_of
-from dpjax.app.tables import Table, listed
+from dpjax.app.configs.config import Column, Data
+from dpjax.app.tables import cells
+from dpjax.app.tables.sources import Loaded, path_of, table_of
+from dpjax.app.tables.table import Table, listed
 from dpjax.core.random import generator
 from dpjax.core.wording import option
 from dpjax.growth.simulate import simulate_growth

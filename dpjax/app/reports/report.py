@@ -11,10 +11,11 @@ import jinja2
 import numpy as np
 import pandas
 
-from dpjax.app import cells, classes
-from dpjax.app.ranking import ranking
+from dpjax.app.reports import growth
+from dpjax.app.reports.ranking import ranking
+from dpjax.app.reports.sections import Section, describe
 from dpjax.app.results import Results
-from dpjax.app.sections import Section, describe
+from dpjax.app.tables import cells
 from dpjax.growth.fit import GrowthFit
 from dpjax.results import files
 
@@ -81,7 +82,7 @@ def _add_growth_tables(
     section: Section, fit: GrowthFit, outcomes: Any, folder: Path, wanted: Callable[[str], bool]
 ) -> None:
     """Write the outliers and the comparisons, and show them. Without `outcomes`, those on disk."""
-    tables = classes.comparisons(fit, outcomes or {})
+    tables = growth.comparisons(fit, outcomes or {})
     tables |= {"outliers.csv": found} if len(found := fit.outliers()) else {}
     for name, title in _GROWTH_TITLES.items():
         if name in tables and outcomes is not None and wanted(name):
@@ -131,7 +132,7 @@ def _html(report: Report, comparison: Section | None, manifest: dict[str, Any]) 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.filters["cell"] = format_cell
     template = environment.from_string(
-        (resources.files("dpjax.app") / "report.html").read_text("utf-8")
+        (resources.files(__package__) / "report.html").read_text("utf-8")
     )
     hashes = sorted({record["data_sha256"] for record in manifest["parts"]} - {None})
     provenance = {key: manifest[key] for key in ("config", "versions", "device")} | {

@@ -6,8 +6,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from dpjax.app import build, cohorts, sources
-from dpjax.app.config import Config, GrowthSettings, MixtureSettings, UrnSettings
+from dpjax.app.configs import build
+from dpjax.app.configs.config import Config, GrowthSettings, MixtureSettings, UrnSettings
+from dpjax.app.tables import cohorts, sources
 from dpjax.core import placement
 from dpjax.core.placement import Placement
 from dpjax.core.wording import option
@@ -46,7 +47,7 @@ class Part:
         """A `Run` that waits for its place, or an `UrnRun`. Making it checks the settings."""
         own = self.settings
         if isinstance(own, UrnSettings):
-            from dpjax.app.urns import UrnRun  # NumPyro is slow to import
+            from dpjax.app.runs.urns import UrnRun  # NumPyro is slow to import
 
             return UrnRun(own, self.seed, self.data.values.to_numpy() if self.data else None)
         assert self.data is not None

@@ -10,12 +10,12 @@ from typing import Any
 import pandas
 import xarray
 
-from dpjax.app import folder as folders, identity
-from dpjax.app.config import parse_config
-from dpjax.app.earlier import earlier_fits
-from dpjax.app.plan import make_parts
-from dpjax.app.resumable import Resumable
-from dpjax.app.scores import Scores, between, compared, scores_of
+from dpjax.app.configs.config import parse_config
+from dpjax.app.results.earlier import earlier_fits
+from dpjax.app.results.scores import Scores, between, compared, scores_of
+from dpjax.app.runs import folder as folders, identity
+from dpjax.app.runs.plan import make_parts
+from dpjax.app.runs.resumable import Resumable
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.sweep.load import load
 from dpjax.sweep.result import Sweep, summary_row
@@ -141,7 +141,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
 def _part_rows(record: dict[str, Any], result: Any) -> pandas.DataFrame:
     """A part's rows of the summary, after its axis values."""
     if isinstance(result, xarray.DataTree):
-        from dpjax.app.urns import urn_summary  # NumPyro is slow to import
+        from dpjax.app.runs.urns import urn_summary  # NumPyro is slow to import
 
         table = urn_summary(result)
     else:

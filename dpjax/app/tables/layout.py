@@ -5,8 +5,8 @@ import re
 import numpy as np
 from pandas import DataFrame, Index, Series
 
-from dpjax.app.cells import TEXT, is_number, is_word, to_numbers
-from dpjax.app.tables import listed
+from dpjax.app.tables.cells import TEXT, is_number, is_word, to_numbers
+from dpjax.app.tables.table import listed
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _numbers, _words = (np.vectorize(test, otypes=[bool]) for test in (is_number, is_word))

@@ -10,8 +10,8 @@ import clevercsv
 import pandas
 from bs4 import UnicodeDammit
 
-from dpjax.app.cells import TEXT, is_number
-from dpjax.app.config import Data
+from dpjax.app.configs.config import Data
+from dpjax.app.tables.cells import TEXT, is_number
 
 _ONE_COLUMN = "\x1f"
 _DECIMAL_COMMA = re.compile(r'(?<!\S)-?\d+,\d+(?= )|(?<=[\d"] )-?\d+,\d+(?!\S)')  # among spaces

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas
 
-from dpjax.app import cells, delimited, layout
-from dpjax.app.config import Data
-from dpjax.app.tables import Table
+from dpjax.app.configs.config import Data
+from dpjax.app.tables import cells, delimited, layout
+from dpjax.app.tables.table import Table
 
 MOST_BYTES = 4e9
 

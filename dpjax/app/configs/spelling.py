@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dpjax.app.config import KINDS, Data
+from dpjax.app.configs.config import KINDS, Data
 from dpjax.core.wording import Spelling, literal
 
 _SETTINGS = {name for model in KINDS.values() for name in model.model_fields} - {"data"}

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from jax._src.distributed import global_state
 
-from dpjax.app import ending
+from dpjax.app.processes import ending
 from dpjax.core import stopping
 
 _POLL_SECONDS = 0.2

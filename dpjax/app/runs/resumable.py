@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.app import folder as folders
-from dpjax.app.plan import Part
+from dpjax.app.runs import folder as folders
+from dpjax.app.runs.plan import Part
 from dpjax.core import stopping
 from dpjax.engine.run import Run
 from dpjax.results import files

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.app import folder as folders, identity
+from dpjax.app.runs import folder as folders, identity
 from dpjax.growth.fit import GrowthFit
 from dpjax.results import files
 from dpjax.results.fit import Fit

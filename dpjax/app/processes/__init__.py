@@ -1,0 +1,1 @@
+"""How the processes of a command join, stop and leave."""

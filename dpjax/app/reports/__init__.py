@@ -1,0 +1,1 @@
+"""What people read of a run: the report, its figures, and the CSV files."""

@@ -1,0 +1,1 @@
+"""Planning a config, running it into a folder, and continuing it there."""
