@@ -36,12 +36,12 @@ def run_config(
     if dry_run:
         parts = make_parts(config)
         print_plan(parts, make_runs(parts, {} if overwrite else recorded_parts(out)))
-    elif report := _run(config, out, overwrite, progress=True)[1]:
+    elif report := _run(config, out, overwrite, progress=None)[1]:
         print_report(report, out)
 
 
 def _run(
-    config: Config, out: Path, overwrite: bool, progress: bool
+    config: Config, out: Path, overwrite: bool, progress: bool | None
 ) -> tuple[Results, Report | None]:
     """Check the whole plan, and run what is left of it. Only process 0 makes the report."""
     parts = make_parts(config)
@@ -70,10 +70,32 @@ def run_experiment(
     out: str | os.PathLike[str],
     *,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool | None = None,
     **replacements: Any,
 ) -> Results:
-    """`dpjax sweep` from Python. `replacements` take the place of the config's keys."""
+    """Run a config into a folder, as `dpjax sweep` does, and open the results.
+
+    A run that was interrupted continues from its checkpoints, and a finished one is only opened.
+    The folder gets the draws, summary.csv and report.html.
+
+    Args:
+        config: a TOML file, as in docs/config.md.
+        out: the folder. It may hold an earlier attempt at this run, but not another run.
+        overwrite: start again, and replace whatever results the folder holds.
+        progress: as in `fit_mixture`.
+        replacements: take the place of the config's keys, such as ``seed=1``.
+
+    Returns:
+        The results, as `load_results` gives them.
+
+    >>> import dpjax, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     config = pathlib.Path(folder, "urns.toml")
+    ...     _ = config.write_text('kind = "urn"\\nconcentration = [1, 10]\\nkeep_urns = 0')
+    ...     table = dpjax.run_experiment(config, folder, num_draws=100).table
+    >>> table["exact_num_clusters"].round(1).tolist()
+    [5.2, 24.4]
+    """
     forks.refuse()
     with spelt_by(spelling.of_command(None)):
         checked = dataclasses.replace(read_config(Path(config), **replacements), command=None)

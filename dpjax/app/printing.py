@@ -5,30 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import pandas
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from dpjax.app.reports.report import Report, format_cell
+from dpjax.app.reports.report import Report
+from dpjax.app.reports.sections import Section
 from dpjax.app.runs.plan import Part
 from dpjax.app.terminal import printable
 from dpjax.engine.run import Run
+from dpjax.results.display import format_cell
+from dpjax.sweep.overview import main_columns
 
-_SHOWN = {
-    "concentration": "concentration",
-    "num_groups": "groups",
-    "num_clusters_mean": "mean K",
-    "num_clusters_sd": "sd K",
-    "num_components": "mean components",
-    "prior_num_clusters": "prior K",
-    "exact_num_clusters": "exact K",
-    "ess_bulk": "ESS",
-    "r_hat": "R-hat",
-    "log_evidence": "log evidence",
-    "loo": "leave-one-out",
-    "ari_to_truth": "ARI",
-}
+_MOST_ROWS, _MOST_PARTS = 100, 20
 
 
 def print_plan(parts: list[Part], runs: list[Any]) -> None:
@@ -53,32 +39,25 @@ def print_plan(parts: list[Part], runs: list[Any]) -> None:
 
 
 def print_report(report: Report, out: Path) -> None:
-    """The main columns of the summary, and what there is to say."""
-    table = report.table
-    if len(table):
-        axes = list(table.columns[: table.columns.get_loc("concentration")])
-        shown = [name for name in _SHOWN if name in table and table[name].notna().any()]
-        _print_table(table[axes + shown].rename(columns=_SHOWN))
-    for section in report.sections[:20]:
-        for text in section.findings * (len(report.sections) == 1) + section.warnings:
+    """The finding, the main columns of the summary, and what else there is to say."""
+    sections = report.sections[:_MOST_PARTS]
+    alone = sections[0] if len(sections) == 1 else Section("")
+    for text in report.opening.findings + alone.findings:
+        _say(text)
+    if len(report.table):
+        _print_table(main_columns(report.table))
+    for section in [report.opening, *sections]:
+        for text in section.warnings:
             _say(f"{section.title}: " * bool(section.title) + text)
-    for text in [*report.notes, report.progress, f"The report is {out / 'report.html'}"]:
-        if text:
-            _say(text)
+    last = f"The report is {out / 'report.html'}"
+    for text in filter(None, [*alone.remarks, *report.notes, report.progress, last]):
+        _say(text)
 
 
-def _print_table(table: pandas.DataFrame, most: int = 100) -> None:
-    shown = Table(
-        box=box.SIMPLE_HEAD,
-        padding=0,
-        caption=f"and {len(table) - most} more rows" * (len(table) > most),
-    )
-    for name in table.columns:
-        shown.add_column(Text(" " + printable(str(name))), justify="right", overflow="fold")
-    for row in table.head(most).itertuples(index=False):
-        shown.add_row(*(Text(" " + printable(format_cell(value))) for value in row))
-    console = Console()
-    (console if console.is_terminal else Console(width=200)).print(shown)
+def _print_table(table: pandas.DataFrame) -> None:
+    shown = table.head(_MOST_ROWS).map(lambda value: printable(format_cell(value)))
+    print("", shown.to_string(index=False, col_space=7), sep="\n")
+    print(f"and {len(table) - _MOST_ROWS:,} more rows\n" * (len(table) > _MOST_ROWS))
 
 
 def _say(text: str) -> None:

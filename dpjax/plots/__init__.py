@@ -1,7 +1,8 @@
 """Plots. Each draws on `ax`, or on a new figure if there is none, and returns the axes."""
 
+from dpjax.plots.densities import density
+from dpjax.plots.groups import clusters, differences
 from dpjax.plots.growth import subject, trajectories
-from dpjax.plots.mixture import clusters, density
 from dpjax.plots.partitions import coclustering, num_clusters, trace
 from dpjax.plots.sweeps import clusters_by_concentration, evidence, partition_path
 from dpjax.plots.urns import urn_values
@@ -11,6 +12,7 @@ __all__ = [
     "clusters_by_concentration",
     "coclustering",
     "density",
+    "differences",
     "evidence",
     "num_clusters",
     "partition_path",

@@ -11,7 +11,6 @@ from dpjax.partitions.groups import is_stray
 from dpjax.plots import style
 
 _MOST_GROUPS = 10
-_LEGEND_ROW = 0.075  #: of the data's height
 
 
 def shown_groups(fit: GrowthFit) -> list[int]:
@@ -25,9 +24,25 @@ def shown_groups(fit: GrowthFit) -> list[int]:
 def trajectories(
     fit: GrowthFit, ax: Axes | None = None, *, group: int | None = None, most: int = 400
 ) -> Axes:
-    """Up to `most` subjects' measurements, coloured by group, under the groups' mean curves.
+    """Subjects' measurements, coloured by group, under the groups' mean curves and 95% bands.
 
     Outliers are left out. Every group's panel has the axes of the whole cohort.
+
+    Args:
+        fit: a growth fit.
+        ax: where to draw; by default a new figure.
+        group: draw this group alone; by default the ten largest.
+        most: how many subjects to draw, chosen at random. With 0 the curves fill the axes.
+
+    Returns:
+        The axes.
+
+    >>> import dpjax, jax, matplotlib.pyplot as plt
+    >>> chicks = dpjax.datasets.load("chick_weight")
+    >>> fit = dpjax.fit_growth(jax.random.key(0), *(chicks[c] for c in chicks.columns[:3]))
+    >>> dpjax.plots.trajectories(fit, group=0).get_ylabel()
+    'weight'
+    >>> plt.close()
     """
     cohort, partition = fit.cohort, fit.partition()
     sizes = np.bincount(partition)
@@ -44,22 +59,39 @@ def trajectories(
     if alone := [k for k, line in enumerate(lines) if len(line) == 1]:
         x, y = np.vstack([lines[k] for k in alone]).T
         ax.scatter(x, y, s=4, c=colours[alone], alpha=0.4)
-    ax.update_datalim(points)
+    if most:
+        ax.update_datalim(points)
     ends = fit.group_times()
     times = np.union1d(np.linspace(ends.min(), ends.max(), 60), ends[:_MOST_GROUPS])
     curves = fit.group_curves(times)
     for g in shown_groups(fit) if group is None else [group]:
         seen = (times >= ends[g, 0]) & (times <= ends[g, 1])
         band = [part[g, seen] for part in curves]
-        style.draw_band(ax, times[seen], band, style.colour(g), f"group {g} ({sizes[g]})")
-    low, high = ax.get_ylim()  # with room for the legend above the data
-    ax.set_ylim(low, high + _LEGEND_ROW * -(-len(shown_groups(fit)) // 2) * (high - low))
-    ax.legend(frameon=False, fontsize="small", ncols=2, loc="upper right")
+        style.draw_band(ax, times[seen], band, style.colour(g), f"group {g} ({sizes[g]:,})")
+    style.legend(ax, *ax.get_legend_handles_labels())
     return ax
 
 
 def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
-    """One subject's measurements and fitted curve, above the posterior of each of its knots."""
+    """One subject's measurements, and its fitted curve with a 95% band.
+
+    The grey histograms along the bottom are the posteriors of its knots. Outliers are crosses.
+
+    Args:
+        fit: a growth fit.
+        subject: one of `fit.subjects`.
+        ax: where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+
+    >>> import dpjax, jax, matplotlib.pyplot as plt
+    >>> chicks = dpjax.datasets.load("chick_weight")
+    >>> fit = dpjax.fit_growth(jax.random.key(0), *(chicks[c] for c in chicks.columns[:3]))
+    >>> dpjax.plots.subject(fit, 7).get_ylabel()
+    'weight'
+    >>> plt.close()
+    """
     i, cohort = fit.position(subject), fit.cohort
     times, group = np.linspace(*fit.time_range, 200), fit.partition()[i]
     own, kept = cohort.index == i, fit.outlier_probabilities < 0.5

@@ -11,7 +11,21 @@ from dpjax.plots import style
 def urn_values(
     values: Any, ax: Axes | None = None, *, limits: tuple[float, float] | None = None
 ) -> Axes:
-    """A histogram of one urn's draws, with a smooth (kernel) density."""
+    """A histogram of one urn's draws, with a smooth (kernel) density.
+
+    Args:
+        values: (n,) numbers, such as one urn of `simulate_urns`.
+        ax: where to draw; by default a new figure.
+        limits: the range to draw; by default that of the values.
+
+    Returns:
+        The axes.
+
+    >>> import dpjax, matplotlib.pyplot as plt
+    >>> dpjax.plots.urn_values([0.3, 0.3, -1.2, 0.3, -1.2], limits=(-3, 3)).get_ylabel()
+    'density'
+    >>> plt.close()
+    """
     values = np.asarray(values, float)
     margin = 0.1 * np.ptp(values) or 1.0
     limits = limits or (values.min() - margin, values.max() + margin)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpjax.partitions.groups import count_groups
+from dpjax.results.display import in_notebook
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,6 +45,16 @@ class Summary:
             + ". The number of occupied clusters K, which also counts tiny and passing ones and "
             f"the parts of a group, has mean {k['mean']:.2f}."
         )
+
+    @property
+    def quantities(self) -> "DataFrame":
+        """`table`, with its names as a column, and without a concentration that was given."""
+        given = (self.table.index == "concentration") & (self.table["lower"] == self.table["upper"])
+        return self.table[~given].rename_axis("quantity").reset_index()
+
+    def _repr_html_(self) -> str:
+        tables = {"Diagnostics": self.quantities}
+        return in_notebook(self.heading, [self.headline, *self.notes], tables=tables)
 
     def __repr__(self) -> str:
         words = [textwrap.fill(text, 100) for text in (self.headline, self.heading, *self.notes)]

@@ -20,7 +20,6 @@ from dpjax.core import stopping
 
 _NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
 _UNWINDING_SECONDS = 0.5  #: for the main thread to close its files and its progress bar
-_SHOW_CURSOR = "\x1b[?25h"
 
 #: What must be done before the process exits early, from last to first.
 duties: list[Callable[[], None]] = []
@@ -70,7 +69,7 @@ class Ending:
                 except Exception as error:
                     message = f"{describe(error)}\n"
             if not self.unwound.wait(_UNWINDING_SECONDS) and os.isatty(2):
-                message = f"{_SHOW_CURSOR}\n{message}"
+                message = f"\n{message}"  # after the progress bar
             os.write(2, message.encode(errors="replace"))
             sys.stdout.flush()
         finally:

@@ -1,126 +1,170 @@
 """The figures of a report."""
 
 import base64
+import functools
 import io
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas
-from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from dpjax import plots
 from dpjax.core.estimate import Estimate
+from dpjax.families.regression import LinearRegression
 from dpjax.growth.fit import GrowthFit
 from dpjax.mixture.fit import MixtureFit
+from dpjax.mixture.profiles import by_relevance
+from dpjax.partitions.groups import count_groups
+from dpjax.plots import style
 from dpjax.plots.growth import shown_groups
 from dpjax.plots.sweeps import ranked
-from dpjax.results.fit import Fit
 from dpjax.sweep.result import Sweep
 
-Plots = Iterator[tuple[str, Callable[[Any], Any]]]  #: captions, and what draws on the axes
-
-_MOST_RANKED = 24
-
-
-def draw_figures(result: Any, rows: pandas.DataFrame) -> list[tuple[str, str]]:
-    """Captions and PNG files in base 64, for a part whose rows of the summary are `rows`."""
-    if isinstance(result, Fit):
-        wanted = _of_fit(result)
-    else:
-        wanted = _of_sweep(result) if isinstance(result, Sweep) else _of_urns(result, rows)
-    return [(caption, _png(plot)) for caption, plot in wanted]
+_MOST_RANKED, _MOST_COLUMNS, _MOST_STACKED = 24, 12, 10
+_SMALL, _THIRD, _HALF = (3.3, 2.6), (4.5, 3.4), (6.8, 4.6)  #: in inches: 4, 3 and 2 to a line
+_REM_PER_INCH = 5.15
 
 
-def draw_ranking(table: pandas.DataFrame, name: str, words: str) -> tuple[str, str]:
-    """The caption and the PNG file for the column `name` of the parts, which come best first."""
+class Plot(NamedTuple):
+    """A figure that is yet to be drawn."""
+
+    caption: str
+    draw: Callable[[Any], Any]  #: on the axes
+    size: tuple[float, float] = _THIRD
+
+
+class Picture(NamedTuple):
+    """A figure as the page holds it."""
+
+    caption: str
+    png: str  #: in base 64
+    width: float  #: in rem
+
+
+def draw_figures(wanted: Iterable[Plot]) -> list[Picture]:
+    """Each is drawn as it is yielded, since `draw` may close over a loop's variable."""
+    return [
+        Picture(own.caption, _png(own), round(own.size[0] * _REM_PER_INCH, 1)) for own in wanted
+    ]
+
+
+def draw_ranking(table: pandas.DataFrame, name: str, words: str) -> Picture:
+    """The column `name` of the parts, which come best first."""
     shown = table.head(_MOST_RANKED)
     scores = Estimate(shown[name].to_numpy(), shown[f"{name}_mcse"].to_numpy())
     caption = f"Each part's {words}, with two Monte Carlo errors"
     wider = shown["loo_difference_se"].to_numpy() if name == "loo" else None
     caption += "; in grey, two standard errors of its gap to the best" * (name == "loo")
     caption += f". The best {len(shown)} of {len(table)}" * (len(table) > len(shown))
-    size = 5.6, max(3.8, 1 + 0.3 * len(shown))
-    figure = Figure(size, dpi=110, layout="constrained")
-    return caption, _png(lambda ax: ranked(list(shown["part"]), scores, ax, words, wider), figure)
+    draw = functools.partial(ranked, list(shown["part"]), scores, label=words, wider=wider)
+    return draw_figures([Plot(caption, draw, (_HALF[0], 1.2 + 0.3 * len(shown)))])[0]
 
 
-def _png(plot: Callable[[Any], Any], figure: Figure | None = None) -> str:
-    buffer = io.BytesIO()
-    if figure is None:
-        figure = Figure((5.6, 3.8), dpi=110)
-        figure.subplots_adjust(0.14, 0.14, 0.96, 0.92)
+def _png(plot: Plot) -> str:
+    buffer, figure = io.BytesIO(), Figure(plot.size, dpi=140)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # missing glyphs, and gaps told of in words
-        plot(figure.subplots())
+        plot.draw(figure.subplots())
+        TightLayoutEngine(pad=0.5).execute(figure)  # once, where a figure's own engine draws twice
         figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 3})
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _of_sweep(sweep: Sweep) -> Plots:
-    yield (
-        "K against the concentration, beside the prior's exact curve",
-        lambda ax: plots.clusters_by_concentration(sweep, ax),
-    )
+def of_columns(fit: MixtureFit) -> Iterator[Plot]:
+    """The most relevant columns, group by group."""
+    for j, relevance in list(by_relevance(fit).items())[:_MOST_COLUMNS]:
+        caption = f"Relevance {relevance:.2f}"
+        yield Plot(caption, lambda ax: plots.differences(fit, ax, column=j), _SMALL)
+
+
+def of_mixture(fit: MixtureFit) -> Iterator[Plot]:
+    """Where the groups lie, and how well the model describes the most relevant columns."""
+    columns, kinds = list(by_relevance(fit)), fit.family.kinds(d := fit.data.shape[1])
+    numbers = _unlike(fit, [j for j in columns if kinds[j] in ("continuous", "count")])
+    ellipses = ". An ellipse holds 95% of the normal distribution that is fitted to its group"
+    ellipses *= [kinds[j] for j in numbers] == ["continuous"] * 2
+    if isinstance(fit.family, LinearRegression) or d == 2:
+        yield Plot(f"The rows, by group{ellipses}", lambda ax: plots.clusters(fit, ax), _HALF)
+    elif d > 2:
+        caption = (
+            "The rows, in the plane that best separates the groups. Each axis names the columns "
+            "that rise (+) or fall (−) most with it"
+        )
+        yield Plot(caption, lambda ax: plots.clusters(fit, ax), _HALF)
+        if len(numbers) == 2:
+            caption, pair = f"Two of the most relevant columns{ellipses}", (numbers[0], numbers[1])
+            yield Plot(caption, lambda ax: plots.clusters(fit, ax, columns=pair), _HALF)
+    are_few = count_groups(np.bincount(fit.partition())) <= _MOST_STACKED
+    for j in [j for j in numbers or columns[:2] if _has_density(fit, j)]:
+        yield Plot(
+            "The predictive distribution with its 95% band, over the data's histogram",
+            lambda ax: plots.density(fit, ax, column=j, by_group=are_few),
+            (_HALF[0], 3.6),
+        )
+
+
+def _unlike(fit: MixtureFit, columns: list[int]) -> list[int]:
+    """The first of these, and the next that is not nearly the same thing again."""
+    some = fit.data[:: len(fit.data) // 2_000 + 1, columns[:_MOST_COLUMNS]]
+    r = pandas.DataFrame(some).corr().abs().to_numpy()
+    return columns[:1] + [columns[1 + np.argmax(r[0, 1:] < 0.9)] for _ in columns[1:2]]
+
+
+def of_growth(fit: GrowthFit) -> Iterator[Plot]:
+    """The groups' curves, together and then each with its members."""
+    caption = "Each group's mean curve with its 95% band"
+    yield Plot(caption, lambda ax: plots.trajectories(fit, ax, most=0), _HALF)
+    yield Plot("The same, over the subjects", lambda ax: plots.trajectories(fit, ax), _HALF)
+    for group in shown if len(shown := shown_groups(fit)) > 1 else ():
+        caption = f"Group {group}: its members"
+        yield Plot(caption, lambda ax: plots.trajectories(fit, ax, group=group), _SMALL)
+
+
+def of_chains(fit: Any) -> Iterator[Plot]:
+    """The diagnostics of one fit."""
+    yield Plot("How often two share a cluster", lambda ax: plots.coclustering(fit, ax))
+    yield Plot("The number of occupied clusters", lambda ax: plots.num_clusters(fit, ax))
+    name = "log_joint" if "log_joint" in fit.samples else "num_clusters"
+    yield Plot("The first chains, which should overlap", lambda ax: plots.trace(fit, ax, name=name))
+    if isinstance(fit, GrowthFit):
+        busiest = fit.subjects[fit.cohort.counts.argmax()]
+        caption = "The subject with most visits: its curve, and in grey its knots"
+        yield Plot(caption, lambda ax: plots.subject(fit, busiest, ax))
+
+
+def of_sweep(sweep: Sweep) -> Iterator[Plot]:
+    """What changes with the concentration."""
+    caption = "Groups and clusters against the concentration"
+    yield Plot(caption, lambda ax: plots.clusters_by_concentration(sweep, ax))
     if sweep.can_pool:
-        yield "Evidence for each concentration", lambda ax: plots.evidence(sweep, ax)
-    yield (
-        "How the point estimate changes along the grid",
-        lambda ax: plots.partition_path(sweep, ax),
-    )
-    order = np.argsort(sweep.concentrations)
-    shown = list(dict.fromkeys(order[[0, len(order) // 2, -1]]))
+        yield Plot("Evidence for each concentration", lambda ax: plots.evidence(sweep, ax))
+    yield Plot("Each row's group along the grid", lambda ax: plots.partition_path(sweep, ax))
+
+
+def of_ends(sweep: Sweep) -> Iterator[Plot]:
+    """The diagnostics of a sweep, at the ends of its grid."""
+    grid = sweep.concentrations
+    ends = list(dict.fromkeys([int(grid.argmin()), int(grid.argmax())]))
 
     def densities(ax: Any) -> None:
-        for rank, i in enumerate(shown):
-            label = f"concentration {sweep.concentrations[i]:.3g}"
-            color = colormaps["viridis"](0.4 * rank)
+        for rank, i in enumerate(ends):
+            label, color = f"concentration {grid[i]:.3g}", f"C{rank}"
             plots.density(sweep[i], ax, level=None, histogram=not rank, color=color, label=label)
-        ax.legend(frameon=False)
+        style.legend(ax, *ax.get_legend_handles_labels())
 
     if _has_density(sweep[0]):
-        yield "Predictive densities", densities
-    if isinstance(middle := sweep[order[len(order) // 2]], GrowthFit):
-        yield (
-            "Trajectories by group, at the middle value",
-            lambda ax: plots.trajectories(middle, ax),
-        )
-    for i in shown[:: max(len(shown) - 1, 1)]:
-        yield (
-            f"Traces of K at concentration {sweep.concentrations[i]:.3g}",
-            lambda ax: plots.trace(sweep[i], ax),
-        )
+        yield Plot("Predictive densities at the ends of the grid", densities)
+    for i in ends:
+        caption = f"The first chains at concentration {grid[i]:.3g}"
+        yield Plot(caption, lambda ax: plots.trace(sweep[i], ax))
 
 
-def _of_fit(fit: Any) -> Plots:
-    if isinstance(fit, GrowthFit):
-        yield "Trajectories by group", lambda ax: plots.trajectories(fit, ax)
-        for group in shown_groups(fit):
-            yield (
-                f"Group {group}: its members, and their mean curve with its 95% band",
-                lambda ax: plots.trajectories(fit, ax, group=group),
-            )
-        busiest = fit.subjects[fit.cohort.counts.argmax()]
-        yield (
-            "The subject with most visits, and its knots",
-            lambda ax: plots.subject(fit, busiest, ax),
-        )
-    else:
-        if fit.data.shape[1] > 1:
-            yield "Groups in the first two columns", lambda ax: plots.clusters(fit, ax)
-        for j in [j for j in range(min(fit.data.shape[1], 2)) if _has_density(fit, j)]:
-            yield (
-                "Predictive density with its 95% band",
-                lambda ax: plots.density(fit, ax, column=j),
-            )
-    yield "Co-clustering probabilities", lambda ax: plots.coclustering(fit, ax)
-    yield "The number of occupied clusters", lambda ax: plots.num_clusters(fit, ax)
-    yield "Traces of K", lambda ax: plots.trace(fit, ax)
-
-
-def _of_urns(tree: Any, rows: pandas.DataFrame) -> Plots:
+def of_urns(tree: Any, rows: pandas.DataFrame) -> Iterator[Plot]:
+    """K over the grid, and the first urn at each end of it."""
     rows, urns = rows.sort_values("concentration"), tree["urns"]
 
     def counts(ax: Any) -> None:
@@ -139,13 +183,13 @@ def _of_urns(tree: Any, rows: pandas.DataFrame) -> Plots:
             marker="_",
             label="exact mean",
         )
-        ax.set(xscale="log", xlabel="concentration", ylabel="occupied clusters K")
-        ax.legend(frameon=False)
+        style.log_axes(ax, rows["concentration"], "occupied clusters K")
+        ax.legend(frameon=False, fontsize="small")
 
-    yield "K against the concentration, beside the exact curve", counts
+    yield Plot("K against the concentration, beside the exact curve", counts)
     if "values" in urns and urns["values"].ndim == 3 and urns["values"].size:
         for i in dict.fromkeys(rows.index[[0, -1]]):
-            yield (
+            yield Plot(
                 f"The first urn at concentration {rows['concentration'][i]:.3g}",
                 lambda ax: plots.urn_values(urns["values"][i, 0], ax),
             )

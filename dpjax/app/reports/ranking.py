@@ -8,7 +8,7 @@ import pandas
 
 from dpjax.app.configs import build
 from dpjax.app.reports.figures import draw_ranking
-from dpjax.app.reports.sections import Section, title_of
+from dpjax.app.reports.sections import Section, Topic, title_of
 from dpjax.app.results import Results
 
 _MOST_SCALES = 4  #: that get words and figures
@@ -21,7 +21,7 @@ def ranking(results: Results, figures: bool) -> Section | None:
     records = [record for record in results.records if results.scores(record)]
     if len(records) < 2:
         return None
-    section, whole, rows = Section("Comparison of the parts"), results.tables, []
+    section, whole, rows = Section(""), results.tables, []
     for record, label in zip(records, _labels(records), strict=True):
         scores = results.scores(record)
         assert scores is not None
@@ -31,6 +31,7 @@ def ranking(results: Results, figures: bool) -> Section | None:
     names = [name for name in _SCORES if name in table]
     if not names:
         return section
+    section.topics.append(topic := Topic(""))
     scale = table["scale"] if "scale" in table else pandas.Series("", table.index)
     table = table.loc[np.lexsort([-table[names[0]], scale])]
     for letter, own in list(table.groupby(scale))[:_MOST_SCALES]:
@@ -39,9 +40,9 @@ def ranking(results: Results, figures: bool) -> Section | None:
                 where = f" on scale {letter}" * bool(letter)
                 section.findings.append(_verdict(scored, name, where))
                 if figures:
-                    section.figures.append(draw_ranking(scored, name, _SCORES[name] + where))
+                    topic.figures.append(draw_ranking(scored, name, _SCORES[name] + where))
     section.findings += _cautions(records, scale.nunique())
-    section.tables["Each part at its best concentration"] = table
+    topic.tables["Each part at its best concentration"] = table
     return section
 
 

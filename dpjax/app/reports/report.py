@@ -1,4 +1,4 @@
-"""The files that people read: summary.csv, clusters.csv, groups.csv and report.html."""
+"""Writing the files that people read: report.html, and the tables beside it."""
 
 import dataclasses
 import json
@@ -8,23 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas
 
-from dpjax.app.reports import growth
+from dpjax.app.reports import outcomes
 from dpjax.app.reports.ranking import ranking
-from dpjax.app.reports.sections import Section, describe
+from dpjax.app.reports.sections import Section, Topic, describe, of_all_parts
+from dpjax.app.reports.sheets import clusters, write_csv
 from dpjax.app.results import Results
-from dpjax.app.tables import cells
+from dpjax.app.runs.folder import GROWTH_REPORTS
 from dpjax.growth.fit import GrowthFit
 from dpjax.results import files
+from dpjax.results.display import html_table
+from dpjax.sweep.overview import main_columns
 
 _PARTS_WITH_FIGURES = 8
-_GROWTH_TITLES = {
-    "compare.csv": "Outside variables by group, corrected for uncertain membership; 95% intervals",
-    "contrasts.csv": "Their differences, group less other, and the chance that each is above 0",
-    "outliers.csv": "Visits discounted as outliers",
-}
+_MOST_ROWS = 1_000
 
 
 @dataclasses.dataclass
@@ -32,6 +30,7 @@ class Report:
     """The summary table and what there is to say of each part."""
 
     table: pandas.DataFrame
+    opening: Section  #: on all the parts together; empty if there is only one
     sections: list[Section]
     notes: list[str]
     progress: str
@@ -49,11 +48,11 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
 
     for index, record in enumerate(results.records):
         result = results[record["name"]]
-        figures = index < _PARTS_WITH_FIGURES and wanted("report.html")
-        sections.append(describe(record, result, results.rows(record, result), figures))
+        full = index < _PARTS_WITH_FIGURES and wanted("report.html")
+        sections.append(describe(record, result, results.rows(record, result), full))
         if record["name"] == "fit" and identifiers is not None:
             if wanted("clusters.csv"):
-                write_csv(_clusters(result, identifiers), folder / "clusters.csv")
+                write_csv(clusters(result, identifiers), folder / "clusters.csv")
             if wanted("groups.csv"):
                 write_csv(result.groups(), folder / "groups.csv")
         if record["name"] == "fit" and isinstance(result, GrowthFit):
@@ -67,70 +66,54 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
             "Run the same command to continue."
         )
     notes = list(dict.fromkeys(note for record in manifest["parts"] for note in record["notes"]))
-    report = Report(results.table, sections, notes, progress)
-    comparison = ranking(results, wanted("report.html"))
+    table = results.table
+    opening = ranking(results, wanted("report.html")) or Section("")
+    if len(sections) > 1:
+        opening.findings.insert(0, of_all_parts(table, len(sections)))
+    report = Report(table, opening, sections, notes, progress)
     if wanted("summary.csv"):
         write_csv(report.table, folder / "summary.csv")
     if wanted("report.html"):
-        files.write_bytes(folder / "report.html", _html(report, comparison, manifest).encode())
-    if comparison:
-        report.notes = [*comparison.warnings, *comparison.findings, *notes]
+        files.write_bytes(folder / "report.html", _html(report, manifest).encode())
     return report
 
 
 def _add_growth_tables(
-    section: Section, fit: GrowthFit, outcomes: Any, folder: Path, wanted: Callable[[str], bool]
+    section: Section, fit: GrowthFit, outside: Any, folder: Path, wanted: Callable[[str], bool]
 ) -> None:
-    """Write the outliers and the comparisons, and show them. Without `outcomes`, those on disk."""
-    tables = growth.comparisons(fit, outcomes or {})
+    """Write the outliers and the comparisons, and show them. Without `outside`, those on disk."""
+    tables = outcomes.comparisons(fit, outside or {})
     tables |= {"outliers.csv": found} if len(found := fit.outliers()) else {}
-    for name, title in _GROWTH_TITLES.items():
-        if name in tables and outcomes is not None and wanted(name):
+    for name in GROWTH_REPORTS:
+        if name in tables and outside is not None and wanted(name):
             write_csv(tables[name], folder / name)
-        if name not in tables and outcomes is None and (folder / name).exists():
+        if name not in tables and outside is None and (folder / name).exists():
             words = dict.fromkeys(("variable", "category"), str)
             tables[name] = pandas.read_csv(folder / name, converters=words, encoding="utf-8-sig")
-        if name in tables:
-            section.tables[title] = tables[name]
+    if "contrasts.csv" in tables:
+        section.findings += outcomes.in_words(fit, tables["contrasts.csv"])
+    if "compare.csv" in tables and section.topics:
+        caption = "Means or shares, corrected for uncertain membership, with 95% intervals"
+        shown = {caption: outcomes.by_group(fit, tables["compare.csv"])}
+        text = "contrasts.csv has the differences between the groups."
+        section.topics.insert(1, Topic("Outside variables", [text], [], shown))
+    if "outliers.csv" in tables and section.topics:
+        section.topics[-1].tables["Visits discounted as outliers"] = tables["outliers.csv"]
 
 
-def write_csv(table: pandas.DataFrame, path: Path) -> None:
-    """Write a table in which no text can run as a formula."""
-    safe = table.copy()
-    for j, dtype in enumerate(table.dtypes):
-        if dtype.kind not in "iufb":
-            safe.isetitem(j, table.iloc[:, j].map(cells.as_text))
-    text = safe.rename(columns=cells.as_text).to_csv(index=False, lineterminator="\n")
-    # Spreadsheets need the byte-order mark to read anything but ASCII as UTF-8.
-    files.write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
+def _title(manifest: dict[str, Any]) -> str:
+    """The config's own, or else the name of its one source of data."""
+    config, kind = manifest["config"], manifest["parts"][0]["settings"]["kind"]
+    data = config.get("data")
+    source = data.get("path") or data.get("name") if isinstance(data, dict) else data
+    name = Path(source).name if isinstance(source, str) else f"dpjax {kind} report"
+    return str(config.get("title") or name)
 
 
-def format_cell(value: Any) -> str:
-    """A value as a table shows it."""
-    if not isinstance(value, (float, np.floating)):
-        return str(value)
-    if np.isnan(value):
-        return ""
-    return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e12 else f"{value:.4g}"
-
-
-def _clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:
-    found = {"cluster": fit.partition(), "certainty": fit.certainty().round(4)}
-    if isinstance(fit, GrowthFit):
-        slopes = {f"slope_{k}": values for k, values in enumerate(fit.slopes().mean.T)}
-        knots = {f"knot_{k}": values for k, values in enumerate(fit.knots().mean.T)}
-        return pandas.DataFrame({"subject": fit.subjects, **found, **slopes, **knots})
-    kept = {
-        f"input_{name}" if name in (*found, "row") else name: values
-        for name, values in identifiers.items()
-    }
-    return pandas.DataFrame({"row": np.arange(1, len(fit.data) + 1), **kept, **found})
-
-
-def _html(report: Report, comparison: Section | None, manifest: dict[str, Any]) -> str:
-    shown = [section for section in report.sections if section.figures or section.warnings]
+def _html(report: Report, manifest: dict[str, Any]) -> str:
+    shown = [section for section in report.sections if section.topics or section.warnings]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
-    environment.filters["cell"] = format_cell
+    environment.filters["html_table"] = lambda table: html_table(table, _MOST_ROWS)
     template = environment.from_string(
         (resources.files(__package__) / "report.html").read_text("utf-8")
     )
@@ -139,13 +122,11 @@ def _html(report: Report, comparison: Section | None, manifest: dict[str, Any]) 
         "data_sha256": hashes[:20]
     }
     return template.render(
-        title=manifest["config"].get("title")
-        or f"dpjax {manifest['parts'][0]['settings']['kind']} report",
-        table=report.table,
-        sections=[comparison, *shown] if comparison else shown,
+        title=_title(manifest),
+        table=main_columns(report.table) if len(report.table) else report.table,
+        sections=[report.opening, *shown],
         without_figures=max(len(report.sections) - _PARTS_WITH_FIGURES, 0),
         notes=report.notes,
         progress=report.progress,
         provenance=json.dumps(provenance, indent=1, ensure_ascii=False),
-        most_rows=1_000,
     )

@@ -1,4 +1,4 @@
-"""What the report says and shows about one part of a run."""
+"""What the report says and shows about one part of a run: the finding first, diagnostics last."""
 
 import dataclasses
 from typing import Any
@@ -6,51 +6,70 @@ from typing import Any
 import numpy as np
 import pandas
 
-from dpjax.app.reports.figures import draw_figures
-from dpjax.app.reports.growth import velocities
+from dpjax.app.reports import figures
+from dpjax.app.reports.figures import Picture, draw_figures
 from dpjax.app.results.scores import RELATIVE
 from dpjax.engine.length import Length
 from dpjax.growth.fit import GrowthFit
+from dpjax.mixture import overview as mixtures
+from dpjax.mixture.fit import MixtureFit
+from dpjax.results.display import counted, with_range
+from dpjax.results.fit import Fit
+from dpjax.results.overview import cautions
+from dpjax.sweep import overview as sweeps
 from dpjax.sweep.result import Sweep
 
-_SUPPORT = 2.0  #: a value is supported if its log evidence is within this of the best
+_DIFFERENCES = (
+    "Relevance is the share of the uncertainty about a row's group that a column alone removes. "
+    "Boxes show the median and the quartiles, with whiskers to 5% and 95%. The groups were found "
+    "from these columns, so their differences describe them and test nothing."
+)
+_DIAGNOSTICS = (
+    "The sampler draws clusters, and K is how many are occupied. A group is there in most draws "
+    "and may take several clusters, so K is usually above the number of groups."
+)
+_GROWTH_TERMS = (
+    "An intercept is a subject's level at the start, and coupling[k] is how that level goes with "
+    "its velocity in segment k, counted from 0."
+)
+
+
+@dataclasses.dataclass
+class Topic:
+    """What stands under one heading: paragraphs, figures, and tables by their captions."""
+
+    title: str
+    texts: list[str] = dataclasses.field(default_factory=list)
+    figures: list[Picture] = dataclasses.field(default_factory=list)
+    tables: dict[str, pandas.DataFrame] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
 class Section:
-    """Findings, warnings, figures as (caption, PNG in base 64), and tables by title."""
+    """Findings, warnings and remarks on the data, which the terminal has too; and the topics."""
 
     title: str
     findings: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    figures: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-    tables: dict[str, pandas.DataFrame] = dataclasses.field(default_factory=dict)
+    remarks: list[str] = dataclasses.field(default_factory=list)
+    topics: list[Topic] = dataclasses.field(default_factory=list)
 
 
-def describe(record: dict[str, Any], result: Any, rows: pandas.DataFrame, figures: bool) -> Section:
-    """The section of one part, whose rows of the summary are `rows`."""
-    section = Section(title_of(record))
-    settings = record["settings"]
-    if figures:
-        section.figures = draw_figures(result, rows)
+def describe(record: dict[str, Any], result: Any, rows: pandas.DataFrame, full: bool) -> Section:
+    """The section of one part, whose rows of the summary are `rows`; if `full`, with its topics."""
+    section, settings = Section(title_of(record)), record["settings"]
     if settings["kind"] == "urn":
+        section.findings = [_of_urns(rows)]
+        if full:
+            section.topics = [Topic("The urns", [], draw_figures(figures.of_urns(result, rows)))]
         return section
     asked = Length(target_ess=settings["target_ess"], target_rhat=settings["target_rhat"])
-    fits = result.fits if isinstance(result, Sweep) else (result,)
-    section.warnings = asked.problems(fits)
     if isinstance(result, Sweep):
-        _tell_of_sweep(section, result, rows)
-        return section
-    summary = result.summary()
-    remarks = [note for note in summary.notes if note not in section.warnings]
-    section.findings = [summary.headline, summary.heading, *remarks]
-    section.tables["Posterior"] = summary.table.rename_axis("quantity").reset_index()
-    if "num_components" in result.samples:
-        _tell_of_components(section, result.samples["num_components"])
-    if figures:
-        section.tables["Groups"] = (
-            velocities(result) if isinstance(result, GrowthFit) else result.groups()
-        )
+        section.warnings = asked.problems(result.fits)
+        _tell_of_sweep(section, result, rows, full)
+    else:
+        section.warnings = cautions(result, asked.problems([result]))
+        _tell_of_fit(section, result, full)
     return section
 
 
@@ -59,35 +78,97 @@ def title_of(record: dict[str, Any]) -> str:
     return ", ".join(f"{key}: {value}" for key, value in record["axes"].items())
 
 
-def _tell_of_components(section: Section, draws: np.ndarray) -> None:
-    values, counts = np.unique(draws, return_counts=True)
-    shares = counts / draws.size
-    section.findings.append(
-        "The most probable number of components, empty ones included, is "
-        f"{values[shares.argmax()]}, with probability {shares.max():.2f}."
-    )
-    table = pandas.DataFrame({"num_components": values, "probability": shares})
-    section.tables["Number of components"] = table[shares >= min(1e-3, shares.max())]
-
-
-def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame) -> None:
-    grid, groups, means = rows["concentration"], rows["num_groups"], rows["num_clusters_mean"]
-    span = f"{groups.min()} to {groups.max()}" if groups.min() < groups.max() else str(groups.min())
-    say = section.findings.append
-    say(
-        f"The point estimate has {span} group{'s' * (span != '1')} over these values. The mean of "
-        f"K, the number of occupied clusters, goes from {means.min():.3g} to {means.max():.3g}."
-    )
-    if sweep[0].approximate:
-        say("These fits are approximate, so they give no evidence for any value.")
+def _tell_of_fit(section: Section, fit: Fit, full: bool) -> None:
+    summary = fit.summary()
+    section.remarks = [summary.heading, *(n for n in summary.notes if n not in section.warnings)]
+    if not full and section.title:  # nothing else is shown of such a part
         return
-    section.warnings += sweep.gaps()
-    if sweep.can_pool:
-        relative = rows[RELATIVE if RELATIVE in rows else "log_evidence"]
-        supported, best = grid[relative > -_SUPPORT], grid[relative.idxmax()]
-        say(
-            f"The data support concentrations from {supported.min():.3g} to {supported.max():.3g} "
-            f"(log evidence within {_SUPPORT:g} of the best, at {best:.3g})."
+    section.findings, groups = fit._overview()
+    tables = {"Posterior means, with 95% intervals and diagnostics": summary.quantities}
+    if "num_components" in fit.samples:
+        values, counts = np.unique(fit.samples["num_components"], return_counts=True)
+        shares = counts / counts.sum()
+        section.findings.append(
+            "The most probable number of components, empty ones included, is "
+            f"{values[shares.argmax()]}, with probability {shares.max():.2f}."
         )
-        if best in (grid.min(), grid.max()):
-            say("The best value is at the end of the grid, so extend the grid that way.")
+        table = pandas.DataFrame({"components": values, "probability": shares})
+        tables["The number of components"] = table[shares >= min(1e-3, shares.max())]
+    if full:
+        checks = Topic("Diagnostics", [_DIAGNOSTICS], draw_figures(figures.of_chains(fit)), tables)
+        checks.texts += [_GROWTH_TERMS] * ("coupling" in fit.samples)
+        section.topics = [*_of_groups(fit, groups), checks]
+
+
+def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame, full: bool) -> None:
+    section.warnings += [] if sweep[0].approximate else sweep.gaps()
+    if not full and section.title:
+        return
+    rows = rows.assign(log_evidence=rows[RELATIVE]) if RELATIVE in rows else rows
+    fit = sweep[best := sweeps.chosen(sweep, rows)]
+    where, (findings, groups) = f"concentration {sweep.concentrations[best]:.3g}", fit._overview()
+    section.findings = sweeps.findings(sweep, rows)
+    section.findings += [f"At {where}, t{' '.join(findings[:1])[1:]}", *findings[1:]]
+    section.remarks = [fit._heading(), *fit._remarks()]
+    if full:
+        topics = _of_groups(fit, groups)
+        section.topics = [
+            Topic("Along the grid", [], draw_figures(figures.of_sweep(sweep))),
+            *(dataclasses.replace(own, title=f"{own.title} at {where}") for own in topics),
+            Topic("Diagnostics", [_DIAGNOSTICS], draw_figures(figures.of_ends(sweep))),
+        ]
+
+
+def _of_groups(fit: Any, tables: dict[str, pandas.DataFrame]) -> list[Topic]:
+    """`tables` are those of the fit's overview."""
+    if isinstance(fit, GrowthFit):
+        return [
+            Topic("The groups", [], draw_figures(figures.of_growth(fit)), tables),
+            *_effects(fit),
+        ]
+    assert isinstance(fit, MixtureFit)
+    topics = [Topic("The groups", [], draw_figures(figures.of_mixture(fit)), dict(tables))]
+    if (table := mixtures.parameters(fit)) is not None:
+        topics[0].tables["Parameters: posterior medians with 95% intervals"] = table
+    if tables and fit.data.shape[1] > 1:
+        pictures, shown = draw_figures(figures.of_columns(fit)), mixtures.differences(fit)
+        topics.insert(0, Topic("How the groups differ", [_DIFFERENCES], pictures, shown))
+    return topics
+
+
+def _effects(fit: GrowthFit) -> list[Topic]:
+    if "effects" not in fit.samples:
+        return []
+    draws = fit.samples["effects"].reshape(-1, len(names := fit.coordinates["covariate"]))
+    cells = [with_range(own.mean(), *np.quantile(own, (0.025, 0.975))) for own in draws.T]
+    table = pandas.DataFrame({"covariate": names, "effect": cells})
+    caption = f"Effects on {fit.cohort.names[2]}, shared by all groups, with 95% intervals"
+    return [Topic("Covariates", tables={caption: table})]
+
+
+def _of_urns(rows: pandas.DataFrame) -> str:
+    ends = rows.sort_values("concentration").iloc[[0, -1][: len(rows)]]
+    each = [
+        f"{row.num_clusters_mean:,.1f} at concentration {row.concentration:g} "
+        f"(exactly {row.exact_num_clusters:,.1f} in expectation)"
+        for row in ends.itertuples()
+    ]
+    return f"The mean number of distinct values in an urn is {', and '.join(each)}."
+
+
+def of_all_parts(table: pandas.DataFrame, num_parts: int) -> str:
+    """What several parts found, from the whole summary."""
+    found = []
+    for name, words in (("num_groups", "number of groups"), ("num_clusters_mean", "mean of K")):
+        if name in table:
+            low, high = table[name].agg(["min", "max"])
+            span = f"goes from {low:.4g} to {high:.4g}" if low < high else f"is always {low:.4g}"
+            found.append(f"the {words} {span}")
+    text = f"Over the {counted(num_parts, 'part')}, {', and '.join(found)}."
+    if "ari_to_truth" in table:
+        mean, low, high = table["ari_to_truth"].agg(["mean", "min", "max"])
+        text += (
+            f" The adjusted Rand index with the true groups has mean {mean:.2f}, and goes from "
+            f"{low:.2f} to {high:.2f}."
+        )
+    return text

@@ -17,7 +17,9 @@ from dpjax.app.runs import folder as folders, identity
 from dpjax.app.runs.plan import make_parts
 from dpjax.app.runs.resumable import Resumable
 from dpjax.partitions.losses import adjusted_rand_index
+from dpjax.results import display
 from dpjax.sweep.load import load
+from dpjax.sweep.overview import main_columns
 from dpjax.sweep.result import Sweep, summary_row
 
 
@@ -66,6 +68,13 @@ class Results:
     def __repr__(self) -> str:
         return f"<Results: {len(self)} of {len(self.manifest['parts'])} parts in {self.folder}>"
 
+    def _repr_html_(self) -> str | None:
+        def show(results: Results) -> str:
+            tables = {"The main columns of the table": main_columns(results.table)}
+            return display.in_notebook(repr(results)[1:-1], [], tables=tables)
+
+        return display.or_plain(show, self)
+
     @property
     def table(self) -> pandas.DataFrame:
         """One row for each part and concentration, as in summary.csv."""
@@ -112,9 +121,25 @@ class Results:
 
 
 def load_results(folder: str | os.PathLike[str]) -> Results:
-    """The results of a command, also where it is part done.
+    """Open the folder of a command or of `run_experiment`, also where its run is part done.
 
     Draws that are still in checkpoints are included while the data file is unchanged.
+
+    Args:
+        folder: one that holds a run.json.
+
+    Returns:
+        The results. `.table` has a row for each part and concentration, as in summary.csv; `[i]` is
+        a part's fit, sweep, or tree of urns; and `.to_datatree()` has all as labelled arrays.
+
+    >>> import dpjax, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     config = pathlib.Path(folder, "urns.toml")
+    ...     _ = config.write_text('kind = "urn"\\nconcentration = [1, 10]\\nkeep_urns = 0')
+    ...     _ = dpjax.run_experiment(config, folder, num_draws=100)
+    ...     urns = dpjax.load_results(folder)[0]["urns"]
+    >>> dict(urns["num_clusters"].sizes)
+    {'concentration': 2, 'urn': 1000}
     """
     folder = Path(folder)
     results = Results(folder, manifest := folders.read_manifest(folder), {})

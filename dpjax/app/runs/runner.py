@@ -35,7 +35,7 @@ def execute(
     runs: list[Any],
     out: Path,
     manifest: dict[str, Any],
-    progress: bool,
+    progress: bool | None,
 ) -> dict[str, Any]:
     """Run the parts that have no result yet.
 
@@ -57,7 +57,7 @@ def execute(
                 write_result(run.result(pieces), out / f"{part.name}.nc", records[part.name])
                 pieces.discard()
     pending = [job.run for _, job in chains if job.part.name in unfinished]
-    with progress_bar(pending, progress and rank == 0 and bool(pending)) as advance:
+    with progress_bar(pending, progress if rank == 0 and pending else False) as advance:
         for wave in _waves(chains, size):
             wave = [(index, job) for index, job in wave if not files.exists(job.result_path)]
             for job, result in _run_wave(wave, config.checkpoint_seconds, records, advance):

@@ -1,5 +1,6 @@
 """A text file's bytes as a grid of text cells."""
 
+import contextlib
 import csv
 import io
 import re
@@ -8,24 +9,18 @@ from itertools import islice, zip_longest
 
 import clevercsv
 import pandas
-from bs4 import UnicodeDammit
 
 from dpjax.app.configs.config import Data
 from dpjax.app.tables.cells import TEXT, is_number
 
+_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _ONE_COLUMN = "\x1f"
 _DECIMAL_COMMA = re.compile(r'(?<!\S)-?\d+,\d+(?= )|(?<=[\d"] )-?\d+,\d+(?!\S)')  # among spaces
 
 
 def read(raw: bytes, data: Data, notes: list[str]) -> tuple[pandas.DataFrame, str]:
     """The records by their line numbers, with NA for absent fields, and the separator."""
-    given = data.encoding
-    found = UnicodeDammit(raw, user_encodings=[given] if given else ["utf-8", "cp1252"])
-    text = re.sub("\r\n?", "\n", found.unicode_markup or "").strip("\ufeff\x1a")
-    if "\0" in text or (given and len(found.tried_encodings) > 1):
-        raise ValueError(f"it is not {given or 'plain'} text; set --encoding, or save it as CSV")
-    if text and not given and "utf" not in str(found.original_encoding):
-        notes.append(f"Read as {found.original_encoding}; if names look wrong, set --encoding.")
+    text = re.sub("\r\n?", "\n", _decoded(raw, data.encoding, notes)).strip("\ufeff\x1a")
     if re.search(r'\\"(?![,;\t|\n]|"\w)', text):  # as R's write.table escapes a quote
         text = text.replace('\\"', '""')
     separator = _find_separator(text, data.decimal)
@@ -34,6 +29,18 @@ def read(raw: bytes, data: Data, notes: list[str]) -> tuple[pandas.DataFrame, st
         columns = dict(enumerate(zip_longest(*batch.values())))
         pieces.append(pandas.DataFrame(columns, index=list(batch), dtype=TEXT))
     return pandas.concat(pieces), separator
+
+
+def _decoded(raw: bytes, given: str | None, notes: list[str]) -> str:
+    """By a byte-order mark, the given encoding, or else as UTF-8 or Western European text."""
+    marked = [name for name in _MARKED if raw.startswith("\ufeff".encode(name))]
+    for name in marked[:1] or ([given] if given else ["utf-8", "windows-1252", "iso-8859-1"]):
+        with contextlib.suppress(UnicodeError, LookupError):
+            if "\0" not in (text := raw.decode(name)):
+                if not given and "utf" not in name:
+                    notes.append(f"Read as {name}; if names look wrong, set --encoding.")
+                return text
+    raise ValueError(f"it is not {given or 'plain'} text; set --encoding, or save it as CSV")
 
 
 def _find_separator(text: str, decimal: str | None) -> str:

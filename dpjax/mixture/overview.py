@@ -1,0 +1,94 @@
+"""What a mixture found: its groups, and the columns that tell them apart."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dpjax.families.regression import LinearRegression
+from dpjax.mixture.profiles import Profile, by_relevance, column_name, leading, quantiles, shares
+from dpjax.results.display import in_prose, percent, with_range
+from dpjax.results.overview import Overview, of_groups
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from dpjax.mixture.fit import MixtureFit
+
+MOST_GROUPS = 12  #: that stand side by side in a table
+_MOST_TRAITS, _MOST_LEVELS, _MOST_WITH_RANGES = 3, 6, 6
+_RELEVANT, _IRRELEVANT = 0.05, 0.02
+
+
+def overview(fit: "MixtureFit") -> Overview:
+    """The groups, each with what sets it apart."""
+    findings, tables = of_groups(fit)
+    if not tables:
+        return Overview(findings, tables)
+    (table,), profiles = tables.values(), leading(fit)
+    table["what sets it apart"] = [_traits(profiles, group) for group in table["group"]]
+    if isinstance(fit.family, LinearRegression):
+        response = column_name(fit, fit.data.shape[1] - 1)
+        findings.append(f"Each group has its own line for {response}.")
+    elif len(relevance := by_relevance(fit)) > 1:
+        least = max(_RELEVANT, max(relevance.values()) / 3)
+        most = [own.name for own in profiles[:3] if relevance[own.position] >= least]
+        idle = [column_name(fit, j) for j, score in relevance.items() if score < _IRRELEVANT]
+        text = f"The groups differ {'most ' * (len(most) < len(relevance))}in {in_prose(most)}"
+        text += f", and hardly in {in_prose(idle, 4)}" * bool(idle)
+        findings.append(f"{text}." if most else "No column alone does much to tell them apart.")
+    return Overview(findings, tables)
+
+
+def differences(fit: "MixtureFit") -> dict[str, "DataFrame"]:
+    """Under its caption, a table of the columns by relevance, against the groups."""
+    import pandas
+
+    relevance, profiles = by_relevance(fit), leading(fit)
+    rows = [
+        (name, f"{relevance[own.position]:.2f}" * (not line), *cells)
+        for own in profiles
+        for line, (name, cells) in enumerate(_lines(own))
+    ]
+    count = len(profiles[0].groups)
+    groups = [f"group {g}" for g in range(min(count, MOST_GROUPS))]
+    caption = (
+        f"Medians{' with quartiles' * (count <= _MOST_WITH_RANGES)}, or shares, of the known values"
+        + f"; for {len(profiles)} of {len(relevance):,} columns" * (len(profiles) < len(relevance))
+        + f"; for the {MOST_GROUPS} largest groups" * (count > MOST_GROUPS)
+    )
+    return {caption: pandas.DataFrame(rows, columns=["column", "relevance", "all rows", *groups])}
+
+
+def parameters(fit: "MixtureFit") -> "DataFrame | None":
+    """Parameters against groups, such as rates and slopes, that the members' values do not show."""
+    plain = {"continuous", "ordinal", "categorical", "constant", "derived"}
+    if set(fit.family.kinds(fit.data.shape[1])) <= plain:
+        return None
+    table = fit.groups()
+    table = table[~table["parameter"].str.match(r"size$|(mean|(co)?variance|probabilities)[\[_]")]
+    table = table[table["group"] < min(max(fit.summary().num_groups, 1), MOST_GROUPS)]
+    cells = [with_range(*row) for row in table[["median", "lower", "upper"]].to_numpy()]
+    table = table.assign(cell=cells).pivot_table("cell", "parameter", "group", "first", sort=False)
+    return table.add_prefix("group ").reset_index()
+
+
+def _traits(profiles: list[Profile], group: int) -> str:
+    found = sorted(filter(None, (own.trait(group) for own in profiles)), key=lambda t: -t[0])
+    return "; ".join(words for _, words in found[:_MOST_TRAITS]) or "no one column"
+
+
+def _lines(profile: Profile) -> Iterator[tuple[str, list[str]]]:
+    """One line for numbers or for two levels; otherwise one for each level that differs most."""
+    parts, levels = [profile.whole, *profile.groups[:MOST_GROUPS]], profile.levels
+    if not levels:
+        ranges = (quantiles(own, (0.5, 0.25, 0.75)).tolist() for own in parts)
+        cells = [with_range(median, low, high, profile.spread) for median, low, high in ranges]
+        if len(profile.groups) > _MOST_WITH_RANGES:
+            cells = [own.partition(" ")[0] for own in cells]
+        yield profile.name, [own.replace(" (", "\n(" if parts[4:] else " (") for own in cells]
+        return
+    table = np.stack([shares(own, len(levels)) for own in parts], 1)
+    varied = np.argsort(np.fmin.reduce(table, 1) - np.fmax.reduce(table, 1), kind="stable")
+    for k in [1] if len(levels) == 2 else sorted(varied[:_MOST_LEVELS]):
+        yield f"{profile.name} = {levels[k]}", list(map(percent, table[k]))
