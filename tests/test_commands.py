@@ -464,10 +464,11 @@ def test_the_report_in_a_browser(unbroken):
         page.goto((unbroken / "out/report.html").as_uri())
         assert (
             page.eval_on_selector_all("img", "all => all.filter(i => i.naturalWidth > 0).length")
-            == 6
+            == 7
         )
         assert "The data support concentrations" in page.inner_text("body")
-        assert page.locator("tbody tr").count() == 2
+        assert page.locator("table").last.locator("tbody tr").count() == 2
+        assert page.locator("p").first.inner_text().startswith("From concentration 0.5 to 2")
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert len(requests) == 1
 

@@ -48,7 +48,7 @@ def test_a_finite_mixture_reaches_every_output(tmp_path, capsys, model):
     assert np.isnan(row["concentration"])
     printed = capsys.readouterr().out
     assert "mean components" in printed
-    assert "concentration" not in printed.splitlines()[1]
+    assert "concentration" not in next(line for line in printed.splitlines() if "mean K" in line)
     assert "most probable number of components" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "clusters.csv").exists()
 

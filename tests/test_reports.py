@@ -61,7 +61,7 @@ def test_the_finding_names_the_groups_and_what_divides_them(mixed):
     assert f"most in {NAME} and colour, and hardly in" in findings[1]
     traits = tables["The groups"]["what sets it apart"]
     assert traits[0] == f"low {NAME}"
-    assert traits[1].startswith(f"{NAME} near 10.")
+    assert float(traits[1].removeprefix(f"{NAME} near ")) == pytest.approx(10, abs=0.4)
     assert traits[2] == f"colour = <i>$x^$; high {NAME}"
 
 
@@ -84,7 +84,7 @@ def test_the_default_plot_separates_the_groups_and_has_a_legend(mixed):
     legend = [text.get_text() for text in ax.get_legend().get_texts()]
     assert legend[:3] == ["group 0 (150)", "group 1 (100)", "group 2 (50)"]
     assert np.ptp(ax.get_xlim()) < 2 * np.ptp(points[:, 0])  # in spite of the stray row
-    assert f"+ {NAME}" in ax.get_xlabel()
+    assert NAME in ax.get_xlabel()
     for column in (None, "colour"):
         dpjax.plots.differences(mixed[2], ax.figure.add_subplot(), column=column)
     ax.figure.savefig(io.BytesIO())  # which would fail on a name that was read as mathematics

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MOST_GROUPS = 12  #: that stand side by side in a table
 _MOST_TRAITS, _MOST_LEVELS, _MOST_WITH_RANGES = 3, 6, 6
-_RELEVANT, _IRRELEVANT = 0.05, 0.02
+_RELEVANT = 0.05
 
 
 def overview(fit: "MixtureFit") -> Overview:
@@ -33,7 +33,7 @@ def overview(fit: "MixtureFit") -> Overview:
     elif len(relevance := by_relevance(fit)) > 1:
         least = max(_RELEVANT, max(relevance.values()) / 3)
         most = [own.name for own in profiles[:3] if relevance[own.position] >= least]
-        idle = [column_name(fit, j) for j, score in relevance.items() if score < _IRRELEVANT]
+        idle = [column_name(fit, j) for j, score in relevance.items() if score < _RELEVANT]
         text = f"The groups differ {'most ' * (len(most) < len(relevance))}in {in_prose(most)}"
         text += f", and hardly in {in_prose(idle, 4)}" * bool(idle)
         findings.append(f"{text}." if most else "No column alone does much to tell them apart.")

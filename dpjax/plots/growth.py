@@ -38,10 +38,11 @@ def trajectories(
         The axes.
 
     >>> import dpjax, jax, matplotlib.pyplot as plt
-    >>> chicks = dpjax.datasets.load("chick_weight")
-    >>> fit = dpjax.fit_growth(jax.random.key(0), *(chicks[c] for c in chicks.columns[:3]))
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
     >>> dpjax.plots.trajectories(fit, group=0).get_ylabel()
-    'weight'
+    'value'
     >>> plt.close()
     """
     cohort, partition = fit.cohort, fit.partition()
@@ -86,10 +87,11 @@ def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
         The axes.
 
     >>> import dpjax, jax, matplotlib.pyplot as plt
-    >>> chicks = dpjax.datasets.load("chick_weight")
-    >>> fit = dpjax.fit_growth(jax.random.key(0), *(chicks[c] for c in chicks.columns[:3]))
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
     >>> dpjax.plots.subject(fit, 7).get_ylabel()
-    'weight'
+    'value'
     >>> plt.close()
     """
     i, cohort = fit.position(subject), fit.cohort
