@@ -56,6 +56,15 @@ Loss = Annotated[
 ]
 Groups = Annotated[int | None, Option(help="Report this many groups, coarser or finer.")]
 Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
+Strata = Annotated[
+    str | None,
+    Option(
+        metavar="COL", help="A column of strata, which share the groups in their own proportions."
+    ),
+]
+StratumConcentration = Annotated[
+    float | None, Option(help="How alike the strata's proportions are; by default 1.")
+]
 Device = Annotated[
     str | None, Option(help="cpu, gpu, or by default auto: whichever is estimated to be faster.")
 ]
@@ -86,6 +95,8 @@ def sweep(
     ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
+    strata: Strata = None,
+    stratum_concentration: StratumConcentration = None,
     device: Device = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the plan and its memory, and stop.")
@@ -107,7 +118,8 @@ def sweep(
     """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
     from dpjax.app.configs.config import parse_config, read_config
 
-    given = {"device": device} if device else {}
+    flags = ("strata", "stratum_concentration", "device")
+    given = {name: context.params[name] for name in flags if context.params[name] is not None}
     checked = (
         read_config(config, **given)
         if config
@@ -161,6 +173,8 @@ def mixture(
         str, Option(help="auto, collapsed, slice, nuts, svi or variational.")
     ] = "auto",
     concentration: Annotated[float, Option(help="The concentration.")] = 1.0,
+    strata: Strata = None,
+    stratum_concentration: StratumConcentration = None,
     discount: Discount = 0.0,
     loss: Loss = None,
     num_groups: Groups = None,

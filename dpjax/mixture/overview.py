@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dpjax.core.band import Band
 from dpjax.families.regression import LinearRegression
 from dpjax.mixture.profiles import Profile, by_relevance, column_name, leading, quantiles, shares
 from dpjax.results.display import in_prose, percent, with_range
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
     from dpjax.mixture.fit import MixtureFit
 
+SHARES = "Each stratum's share of each group, with 95% intervals"
 MOST_GROUPS = 12  #: that stand side by side in a table
 _MOST_TRAITS, _MOST_LEVELS, _MOST_WITH_RANGES = 3, 6, 6
 _RELEVANT = 0.05
@@ -37,7 +39,16 @@ def overview(fit: "MixtureFit") -> Overview:
         text = f"The groups differ {'most ' * (len(most) < len(relevance))}in {in_prose(most)}"
         text += f", and hardly in {in_prose(idle, 4)}" * bool(idle)
         findings.append(f"{text}." if most else "No column alone does much to tell them apart.")
+    if fit.strata is not None and len(fit.stratum_names) > 1:
+        band = Band(*(part[:, : len(table)] for part in fit.proportions()))
+        findings.append(_of_strata(fit, band))
+        tables[SHARES] = _shares(fit, band)
     return Overview(findings, tables)
+
+
+def stratum_title(fit: "MixtureFit") -> str:
+    """The name of the strata's column, if they had one."""
+    return fit.stratification.column or "stratum"
 
 
 def differences(fit: "MixtureFit") -> dict[str, "DataFrame"]:
@@ -71,6 +82,40 @@ def parameters(fit: "MixtureFit") -> "DataFrame | None":
     cells = [with_range(*row) for row in table[["median", "lower", "upper"]].to_numpy()]
     table = table.assign(cell=cells).pivot_table("cell", "parameter", "group", "first", sort=False)
     return table.add_prefix("group ").reset_index()
+
+
+def _of_strata(fit: "MixtureFit", band: Band) -> str:
+    """The group and the two strata whose intervals lie furthest apart."""
+    gaps, title = band.lower.max(0) - band.upper.min(0), stratum_title(fit)
+    subject = f"The {len(band.mean):,} strata share these groups"
+    if gaps.max() <= 0:
+        return f"{subject}, and no two of them differ clearly in their proportions."
+    g = int(np.argmax(gaps > 0) if len(gaps) == 2 else gaps.argmax())
+    ends = [
+        f"{_share(band, j, g)} in {title} {fit.stratum_names[j]}"
+        for j in (band.upper[:, g].argmin(), band.lower[:, g].argmax())
+    ]
+    return f"{subject} in different proportions: group {g} is {ends[0]}, and {ends[1]}."
+
+
+def _shares(fit: "MixtureFit", band: Band) -> "DataFrame":
+    import pandas
+
+    groups = range(min(band.mean.shape[1], MOST_GROUPS))
+    rows = [
+        [name, f"{size:,}", *(_share(band, j, g, "\n" if groups[5:] else " ") for g in groups)]
+        for j, (name, size) in enumerate(
+            zip(fit.stratum_names, fit.stratification.sizes, strict=True)
+        )
+    ]
+    return pandas.DataFrame(
+        rows, columns=[stratum_title(fit), "rows", *(f"group {g}" for g in groups)]
+    )
+
+
+def _share(band: Band, stratum: int, group: int, gap: str = " ") -> str:
+    mean, lower, upper = (percent(part[stratum, group]) for part in band)
+    return f"{mean}{gap}({lower} to {upper})"
 
 
 def _traits(profiles: list[Profile], group: int) -> str:

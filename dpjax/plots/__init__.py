@@ -4,6 +4,7 @@ from dpjax.plots.densities import density
 from dpjax.plots.groups import clusters, differences
 from dpjax.plots.growth import subject, trajectories
 from dpjax.plots.partitions import coclustering, num_clusters, trace
+from dpjax.plots.strata import proportions
 from dpjax.plots.sweeps import clusters_by_concentration, evidence, partition_path
 from dpjax.plots.urns import urn_values
 
@@ -16,6 +17,7 @@ __all__ = [
     "evidence",
     "num_clusters",
     "partition_path",
+    "proportions",
     "subject",
     "trace",
     "trajectories",

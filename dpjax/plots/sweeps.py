@@ -11,14 +11,13 @@ from dpjax.core.band import Band
 from dpjax.core.estimate import Estimate
 from dpjax.partitions.groups import count_groups
 from dpjax.plots import style
-from dpjax.process.laws import expected_num_clusters
 from dpjax.sweep.result import Sweep
 
 
 def clusters_by_concentration(sweep: Sweep, ax: Axes | None = None) -> Axes:
     """The number of occupied clusters K against the concentration.
 
-    It shows K's posterior mean and 95% interval, its exact mean under the prior, and the number of
+    It shows K's posterior mean and 95% interval, its mean under the prior, and the number of
     groups. Where the posterior follows the prior's curve, the data say little about K.
 
     Args:
@@ -38,9 +37,7 @@ def clusters_by_concentration(sweep: Sweep, ax: Axes | None = None) -> Axes:
     order, grid = _ordered(sweep)
     counts, partitions = sweep.samples["num_clusters"][order], sweep.partitions()[order]
     ax = style.log_axes(ax, grid, "count")
-    fine = np.geomspace(grid[0], grid[-1], 60)
-    prior = expected_num_clusters(fine, partitions.shape[1], discount=sweep[0].process.sigma)
-    ax.plot(fine, prior, "--", color="grey", label="K: exact prior mean")
+    ax.plot(grid, sweep._prior_num_clusters()[order], "--", color="grey", label="K: prior mean")
     style.draw_band(
         ax,
         grid,

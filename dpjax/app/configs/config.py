@@ -107,6 +107,8 @@ class MixtureSettings(ChainSettings):
     )
     method: Literal["auto", "collapsed", "slice", "nuts", "svi", "variational"] = "auto"
     standardize: bool = False
+    strata: Column | None = None
+    stratum_concentration: Any = None  #: after checking: a number, a prior, or None
 
 
 class GrowthSettings(ChainSettings):
@@ -204,6 +206,8 @@ def _is_axis(key: str, value: Any) -> bool:
 
 def _settings(model: type[Settings], values: dict[str, Any]) -> Any:
     """One point's settings. A Pitman–Yor process becomes its concentration and discount."""
+    if "stratum_concentration" in values.keys() & model.model_fields:
+        values = values | {"stratum_concentration": _stratum_concentration(values)}
     settings = _checked(model, values)
     given = dict(getattr(settings, "process", None) or {})
     if given.pop("name", None) != "PitmanYor":
@@ -229,6 +233,17 @@ def _concentration(value: Any) -> Any:
     return [float(v) for v in values]
 
 
+def _stratum_concentration(values: dict[str, Any]) -> Any:
+    value, name = values["stratum_concentration"], _named("stratum_concentration")
+    if values.get("strata") is None:
+        raise ValueError(f"{name} needs {_named('strata')}")
+    if isinstance(value, dict) and "name" in value:
+        return value
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number or a prior, got {value!r:.60}")
+    return float(value)
+
+
 def _checked(model: Any, values: dict[str, Any], where: str = "") -> Any:
     try:
         return model.model_validate(values)
@@ -237,6 +252,10 @@ def _checked(model: Any, values: dict[str, Any], where: str = "") -> Any:
         *parents, key = map(str, problem["loc"])
         where += "".join(f"{parent}." for parent in parents)
         if problem["type"] == "extra_forbidden":
+            if parents and key in model.model_fields:
+                raise ValueError(
+                    f"config key {key!r} goes at the top, not in {parents[0]!r}"
+                ) from None
             known = (
                 Data.model_fields
                 if parents

@@ -21,10 +21,11 @@ from dpjax.mixture.profiles import by_relevance
 from dpjax.partitions.groups import count_groups
 from dpjax.plots import style
 from dpjax.plots.growth import shown_groups
+from dpjax.plots.strata import has_intervals
 from dpjax.plots.sweeps import ranked
 from dpjax.sweep.result import Sweep
 
-_MOST_RANKED, _MOST_COLUMNS, _MOST_STACKED = 24, 12, 10
+_MOST_RANKED, _MOST_COLUMNS, _MOST_STACKED, _MOST_SHARES = 24, 12, 10, 3
 _SMALL, _THIRD, _HALF = (3.3, 2.6), (4.5, 3.4), (6.8, 4.6)  #: in inches: 4, 3 and 2 to a line
 _REM_PER_INCH = 5.15
 
@@ -112,6 +113,18 @@ def _unlike(fit: MixtureFit, columns: list[int]) -> list[int]:
     some = fit.data[:: len(fit.data) // 2_000 + 1, columns[:_MOST_COLUMNS]]
     r = pandas.DataFrame(some).corr().abs().to_numpy()
     return columns[:1] + [columns[1 + np.argmax(r[0, 1:] < 0.9)] for _ in columns[1:2]]
+
+
+def of_strata(fit: MixtureFit) -> Iterator[Plot]:
+    """All shares; and where that plot has no room for intervals, the largest groups one by one."""
+    count, strata = count_groups(np.bincount(fit.partition())), len(fit.stratum_names)
+    has_room = has_intervals(strata, count)
+    height = np.clip(1 + 0.1 * strata * (min(count, 12) + 1), 3, 9) if has_room else _HALF[1]
+    caption = f"Each stratum's share of each group{', with 95% intervals' * has_room}"
+    yield Plot(caption, lambda ax: plots.proportions(fit, ax), (_HALF[0], height))
+    for group in () if has_room else range(min(count, _MOST_SHARES)):
+        caption = f"The share of group {group}, with 95% intervals"
+        yield Plot(caption, lambda ax: plots.proportions(fit, ax, group=group), _HALF)
 
 
 def of_growth(fit: GrowthFit) -> Iterator[Plot]:

@@ -13,7 +13,7 @@ import pandas
 from dpjax.app.reports import outcomes
 from dpjax.app.reports.ranking import ranking
 from dpjax.app.reports.sections import Section, Topic, describe, of_all_parts
-from dpjax.app.reports.sheets import clusters, write_csv
+from dpjax.app.reports.sheets import clusters, proportions, write_csv
 from dpjax.app.results import Results
 from dpjax.app.runs.folder import GROWTH_REPORTS
 from dpjax.growth.fit import GrowthFit
@@ -55,6 +55,8 @@ def write_report(results: Results, identifiers: dict[str, Any] | None, replace: 
                 write_csv(clusters(result, identifiers), folder / "clusters.csv")
             if wanted("groups.csv"):
                 write_csv(result.groups(), folder / "groups.csv")
+            if getattr(result, "strata", None) is not None and wanted("proportions.csv"):
+                write_csv(proportions(result), folder / "proportions.csv")
         if record["name"] == "fit" and isinstance(result, GrowthFit):
             _add_growth_tables(sections[-1], result, identifiers, folder, wanted)
     done = sum(results.is_finished(r["name"]) for r in manifest["parts"])

@@ -24,6 +24,10 @@ _DIFFERENCES = (
     "Boxes show the median and the quartiles, with whiskers to 5% and 95%. The groups were found "
     "from these columns, so their differences describe them and test nothing."
 )
+_STRATA = (
+    "A share is that of the stratum's population, so a stratum of few rows has wide intervals and "
+    "is drawn towards the others."
+)
 _DIAGNOSTICS = (
     "The sampler draws clusters, and K is how many are occupied. A group is there in most draws "
     "and may take several clusters, so K is usually above the number of groups."
@@ -133,6 +137,9 @@ def _of_groups(fit: Any, tables: dict[str, pandas.DataFrame]) -> list[Topic]:
     if tables and fit.data.shape[1] > 1:
         pictures, shown = draw_figures(figures.of_columns(fit)), mixtures.differences(fit)
         topics.insert(0, Topic("How the groups differ", [_DIFFERENCES], pictures, shown))
+    if shares := {title: own for title, own in tables.items() if title == mixtures.SHARES}:
+        del topics[-1].tables[mixtures.SHARES]
+        topics.append(Topic("The strata", [_STRATA], draw_figures(figures.of_strata(fit)), shares))
     return topics
 
 

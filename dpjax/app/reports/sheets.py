@@ -8,6 +8,7 @@ import pandas
 
 from dpjax.app.tables import cells
 from dpjax.growth.fit import GrowthFit
+from dpjax.mixture.fit import MixtureFit
 from dpjax.results import files
 
 
@@ -34,3 +35,13 @@ def clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:
         for name, values in identifiers.items()
     }
     return pandas.DataFrame({"row": np.arange(1, len(fit.data) + 1), **kept, **found})
+
+
+def proportions(fit: MixtureFit) -> pandas.DataFrame:
+    """A line for each stratum and group: the rows that are in both, and the share's posterior."""
+    band, names = fit.proportions(), pandas.Index(fit.stratum_names, dtype=object)
+    cells = names.get_indexer(fit.strata) * band.mean.shape[1] + fit.partition()
+    stratum, group = np.indices(band.mean.shape).reshape(2, -1)
+    counts = np.bincount(cells, minlength=band.mean.size)
+    shares = {name: part.ravel() for name, part in band._asdict().items()}
+    return pandas.DataFrame({"stratum": names[stratum], "group": group, "rows": counts, **shares})

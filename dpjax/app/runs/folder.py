@@ -20,7 +20,14 @@ MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
 GROWTH_REPORTS = ("outliers.csv", "compare.csv", "contrasts.csv")
 #: What is made from the results.
-REPORTS = ("report.html", "summary.csv", "clusters.csv", "groups.csv", *GROWTH_REPORTS)
+REPORTS = (
+    "report.html",
+    "summary.csv",
+    "clusters.csv",
+    "groups.csv",
+    "proportions.csv",
+    *GROWTH_REPORTS,
+)
 _OUTPUTS = (*REPORTS, "fit.nc", "results.nc")
 
 

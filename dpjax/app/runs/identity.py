@@ -13,8 +13,8 @@ from dpjax.core.wording import option
 from dpjax.growth.cohort import Cohort
 from dpjax.results import files
 
-#: The data's hash stands for how they are found and read, and the layout for the device.
-_UNCOMPARED = ("data", "observed", "device")
+#: The data's hash stands for how they and their strata are read, and the layout for the device.
+_UNCOMPARED = ("data", "observed", "strata", "device")
 _UNSHOWN = ("checkpoint_seconds", "device")
 #: The first release with today's checkpoints. Change it with the batches, states or random streams.
 LAYOUT = "dpjax 0.3.0"
@@ -61,6 +61,8 @@ def conflict(old: dict[str, Any], new: dict[str, Any], begun: set[str]) -> str |
     for before, after in zip(old["parts"], new["parts"], strict=True):
         if changed := _changed_settings(before["settings"], after["settings"]):
             return f"a different config: {', '.join(map(option, changed))} changed"
+        if (before["settings"].get("strata") is None) != (after["settings"].get("strata") is None):
+            return f"a different config: {option('strata')} changed"
         same = {key for key, value in after.items() if value and before.get(key) == value}
         if before["data_sha256"] == after["data_sha256"] or "visits_sha256" in same:
             continue
@@ -98,7 +100,8 @@ def shown(manifest: dict[str, Any]) -> Any:
 
 def names(config: dict[str, Any], record: dict[str, Any]) -> Any:
     """As much of `shown` as is in a part's result file."""
-    return _given(config), record["axes"], record["data_columns"], record["data_sha256"]
+    columns = record["data_columns"], record.get("strata_column")
+    return _given(config), record["axes"], columns, record["data_sha256"]
 
 
 def _given(value: Any) -> Any:

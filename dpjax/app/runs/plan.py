@@ -68,7 +68,12 @@ class Part:
             bounds = self.data.by_position("bounds", own.bounds)
             frame = _standardized(frame, {*types, *bounds}) if own.standardize else frame
             family = build.family(own.family)
-            problem = mixture_problem(frame, family, process, own.method, types, bounds)
+            alpha = own.stratum_concentration
+            if isinstance(alpha, dict):
+                alpha = build.distribution(alpha, "stratum_concentration.")
+            problem = mixture_problem(
+                frame, family, process, own.method, types, bounds, self.data.strata, alpha
+            )
         else:
             split = frame.shape[1] - self.data.changing
             problem = growth_problem(
@@ -111,6 +116,7 @@ class Part:
             "settings": settings,
             "data_sha256": data and data.digest,
             "data_columns": data and list(data.values.columns),
+            "strata_column": None if data is None or data.strata is None else data.strata.name,
             "notes": data.notes if data else [],
             "true_labels": None if data is None or data.truth is None else data.truth.tolist(),
         }
@@ -121,16 +127,15 @@ def make_parts(config: Config) -> list[Part]:
     parts, loaded = [], {}
     for index, (own, axes) in enumerate(config.points):
         source = own.observed if isinstance(own, UrnSettings) else own.data
-        cells = _cells_for(own)
+        cells, strata = _cells_for(own), getattr(own, "strata", None)
         seed = (own.replicate, own.seed)
-        identity = (repr(source), cells, source and source.simulate and seed)
+        identity = (repr(source), cells, strata, source and source.simulate and seed)
         if source is not None and identity not in loaded:
             if isinstance(own, GrowthSettings):
                 loaded[identity] = cohorts.visits(source, config.folder, seed)
             else:
-                loaded[identity] = sources.rows(
-                    source, config.folder, cells, "observed" if own.kind == "urn" else "data"
-                )
+                key = "observed" if own.kind == "urn" else "data"
+                loaded[identity] = sources.rows(source, config.folder, cells, key, strata)
         one_fit = own.kind != "urn" and (
             not isinstance(own.concentration, list) or len(own.concentration) == 1
         )

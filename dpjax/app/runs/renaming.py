@@ -65,7 +65,10 @@ def _rename_file(path: Path, config: dict[str, Any], record: dict[str, Any], run
 
 def _renamed(fit: Any, record: dict[str, Any], run: Any) -> Fit:
     if not isinstance(fit, GrowthFit):
-        return dataclasses.replace(fit, columns=tuple(record["data_columns"]))
+        strata = fit.stratification and fit.stratification._replace(column=record["strata_column"])
+        return dataclasses.replace(
+            fit, columns=tuple(record["data_columns"]), stratification=strata
+        )
     # Subjects are kept in the order of their ids, so each is found again by its visits.
     cohort = run.problem.cohort
     old, new = (identity.subject_hashes(c).argsort(kind="stable") for c in (fit.cohort, cohort))

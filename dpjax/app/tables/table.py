@@ -79,17 +79,21 @@ class Table:
         numbers, words = cells.count_numbers(self.body[column])
         return bool(words) and numbers <= words
 
-    def measurements(self, text_too: bool = False, or_text: bool = False) -> list[int]:
+    def measurements(
+        self, text_too: bool = False, or_text: bool = False, aside: Sequence[int] = ()
+    ) -> list[int]:
         """The columns to use by default: those of numbers, but for ids and counters.
 
-        With `or_text`, a table that has none gives its columns of text.
+        With `or_text`, a table that has none gives its columns of text. Those `aside` have
+        another use.
         """
-        kinds = enumerate(cells.count_numbers(column) for _, column in self.body.items())
+        body = self.body.drop(columns=list(aside))
+        kinds = ((j, cells.count_numbers(column)) for j, column in body.items())
         usable = [j for j, (numbers, words) in kinds if numbers > words or (text_too and words)]
-        used = [j for j in usable if len(self.names) == 1 or not self.is_id(j)]
-        unused = listed(self.names[j] or f"column {j + 1}" for j in self.body.drop(columns=used))
+        used = [j for j in usable if body.shape[1] == 1 or not self.is_id(j)]
+        unused = listed(self.names[j] or f"column {j + 1}" for j in body.drop(columns=used))
         if not used and or_text:
-            return self.measurements(text_too=True)
+            return self.measurements(text_too=True, aside=aside)
         if not used:
             raise ValueError(f"{self.source} has no column of numbers, only text or ids: {unused}")
         if unused:
