@@ -427,6 +427,9 @@ def test_grids(tmp_path, settings):
         ("concentration = {name = 'Gamma', rate = {name = 'Normal'}}", "must be a number"),
         ("data = 'nowhere.csv'", "no file"),
         ("num_chains = 100000\nnum_samples = 10000000", "GB of memory.*fewer"),
+        ("stratum_concentration = 2", "'stratum_concentration' needs config key 'strata'"),
+        ("strata = 1\nstratum_concentration = [1, 0]", "a positive number or a prior"),
+        ("[data]\nstrata = 'site'", "'strata' goes at the top"),
         ("= 3", "not valid TOML"),
     ],
 )

@@ -4,6 +4,7 @@ import html
 import io
 import re
 import threading
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,25 +15,37 @@ from inputs import hard_inputs
 from matplotlib.figure import Figure
 
 import dpjax
-from dpjax.app.reports import sections
+from dpjax.app.configs.config import Data
+from dpjax.app.reports import sections, sheets
+from dpjax.app.tables import sources
 from dpjax.columns.cells import with_values
 from dpjax.engine import progress
 from dpjax.mixture import overview
 from dpjax.mixture.api import checked_mixture
+from dpjax.mixture.strata import Stratification
 from dpjax.plots.projection import discriminants
 from dpjax.results import overview as shared
+from dpjax.samplers.kernel import OPENS_TABLE
+from dpjax.sweep.checkpoints import Checkpoints
 
 NAME = r"<b>$\bad{$"
 
 
-def fit_with(data, labels, family=None):
+def fit_with(data, labels, family=None, strata=None):
     """A fit whose every draw is `labels`, so that nothing is compiled for sampling."""
     mixture = checked_mixture(data, family, dpjax.PitmanYor())
     labels = np.broadcast_to(np.asarray(labels, np.int16), (2, 30, len(labels)))
     counts = np.full((2, 30), labels.max() + 1)
     values = mixture.family.numeric_levels(mixture.data.shape[1])
+    samples = {"labels": labels, "num_clusters": counts, "concentration": np.ones((2, 30))}
+    if strata is not None:
+        strata = Stratification.of(strata, len(data))
+        opens = ~pd.DataFrame({"stratum": strata.codes, "label": labels[0, 0]}).duplicated()
+        samples[OPENS_TABLE] = np.broadcast_to(opens.to_numpy(), labels.shape)
+        samples["stratum_concentration"] = samples["concentration"]
     return dpjax.MixtureFit(
-        samples={"labels": labels, "num_clusters": counts, "concentration": np.ones((2, 30))},
+        samples=samples,
+        stratification=strata,
         stride=1,
         method="collapsed",
         process=dpjax.PitmanYor(),
@@ -122,6 +135,94 @@ def test_a_sweep_says_whether_the_groups_depend_on_it(mixed):
     coarse = fit_with(data, np.minimum(labels, 1))
     for other, words in ((fit, "the answer is the same: 3 groups"), (coarse, "2 to 3 groups")):
         assert words in dpjax.Sweep(np.array([1.0, 2.0]), (fit, other))._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("count", "num_groups"),
+    [(2, 8), (12, 3), (71, 3), pytest.param(1_000, 3, marks=pytest.mark.slow)],
+)
+def test_the_plot_of_proportions_is_legible(count, num_groups):
+    rng, strata = np.random.default_rng(0), np.arange(3_000) % count
+    labels = np.where(rng.random(3_000) < strata / count, 0, rng.integers(num_groups, size=3_000))
+    fit = fit_with(
+        9 * labels + rng.normal(size=3_000), labels, strata=[f"$^{s:03}$" for s in strata]
+    )
+    band, table = fit.proportions(), sheets.proportions(fit)
+    np.testing.assert_array_equal(table["rows"], pd.crosstab(strata, fit.partition()).stack())
+    np.testing.assert_array_equal(table["upper"], band.upper.ravel())
+    for group in (None, 1):
+        ax = dpjax.plots.proportions(fit, Figure().subplots(), group=group)
+        ax.figure.savefig(io.BytesIO())
+        boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+        assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+    drawn = ax.lines[0].get_data()[count > 24]
+    np.testing.assert_allclose(np.sort(drawn), np.sort(band.mean[:, 1]))
+
+
+def test_a_column_of_strata_is_no_data_and_has_no_gaps(tmp_path):
+    def read(text, strata="SITE", **options):
+        (tmp_path / "t.csv").write_text(text)
+        return sources.rows(Data(path="t.csv", **options), tmp_path, "mixed", strata=strata)
+
+    text = "x,site\n1.5,7\n2.5,10\n3.5,7.0\n"
+    for found in (read(text), read(text, 2), read(text, "2", columns=["x", "site"])):
+        assert (list(found.values), list(found.strata)) == (["x"], [7, 10, 7])
+        assert "Not used" not in " ".join(found.notes)
+    assert list(read(text.replace("10", "north")).strata) == ["7", "north", "7.0"]
+    assert read(text).digest != read(text.replace("7.0", "10")).digest
+    with pytest.raises(ValueError, match="row 3, column 'site' is empty"):
+        read(text.replace("10", ""))
+
+
+@pytest.mark.slow
+def test_strata_through_the_command(tmp_path, run, key, monkeypatch):
+    table = dpjax.datasets.load("faithful")
+    table["site"] = np.where((table["waiting"] < 60) | (table.index % 4 == 0), "=a", "<b>")
+    table.to_csv("t.csv", index=False)
+    length = {"num_chains": 2, "num_warmup": 50, "num_samples": 600}
+    line = [
+        "mixture",
+        "t.csv",
+        "--out",
+        "out",
+        "--num-chains",
+        "2",
+        "--num-warmup",
+        "50",
+        "--num-samples",
+        "600",
+    ]
+    command, save = [*line, "--strata", "site", "--stratum-concentration", 3], Checkpoints.save
+
+    def save_and_fail(self, seconds):
+        save(self, 0)
+        raise OSError("killed")
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="killed"):
+        patch.setattr(Checkpoints, "save", save_and_fail)
+        run(*command)
+    assert list(tmp_path.glob("out/checkpoints/fit/*.npz"))
+    assert "in different proportions" in run(*command)
+    fit = dpjax.load("out/fit.nc")
+    with warnings.catch_warnings(action="ignore", category=dpjax.ConvergenceWarning):
+        alone = dpjax.fit_mixture(key, table, strata="site", stratum_concentration=3, **length)
+    np.testing.assert_equal(fit.samples, alone.samples)
+    shares = pd.read_csv("out/proportions.csv")
+    assert list(shares["stratum"]) == ["<b>", "<b>", "'=a", "'=a"]
+    np.testing.assert_allclose(shares["mean"], alone.proportions().mean.ravel())
+    assert set(pd.read_csv("out/clusters.csv")["site"]) == {"<b>", "'=a"}
+    report = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "<h2>The strata</h2>" in report
+    assert "<b>" not in report
+    for other, message in ((line, "changed"), (command[:-2], "--stratum-concentration changed")):
+        with pytest.raises(SystemExit, match=message):
+            run(*other)
+    table.rename(columns={"site": "clinic"}).to_csv("t.csv", index=False)
+    assert "draws were kept" in run(*line, "--strata", "3", *command[-2:])
+    assert dpjax.load("out/fit.nc").stratification.column == "clinic"
+    table.assign(site=table["site"][::-1].to_numpy()).to_csv("t.csv", index=False)
+    with pytest.raises(SystemExit, match="different data"):
+        run(*command)
 
 
 def odd_tables():

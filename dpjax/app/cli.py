@@ -58,9 +58,7 @@ Groups = Annotated[int | None, Option(help="Report this many groups, coarser or 
 Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
 Strata = Annotated[
     str | None,
-    Option(
-        metavar="COL", help="A column of strata, which share the groups in their own proportions."
-    ),
+    Option(metavar="COL", help="A column of strata, which share groups in their own proportions."),
 ]
 StratumConcentration = Annotated[
     float | None, Option(help="How alike the strata's proportions are; by default 1.")
@@ -153,8 +151,8 @@ def mixture(
     family: Annotated[
         str | None,
         Option(
-            help="gaussian, diagonal, poisson, categorical, bernoulli, binomial or regression; "
-            "by default chosen from the columns."
+            help="gaussian, diagonal, lowrank, poisson, categorical, bernoulli, binomial or "
+            "regression; by default chosen from the columns."
         ),
     ] = None,
     column_types: Annotated[

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpjax.core.band import Band
+from dpjax.core.wording import option
 from dpjax.families.regression import LinearRegression
 from dpjax.mixture.profiles import Profile, by_relevance, column_name, leading, quantiles, shares
+from dpjax.mixture.strata import Stratification
 from dpjax.results.display import in_prose, percent, with_range
 from dpjax.results.overview import Overview, of_groups
 
@@ -26,6 +28,9 @@ def overview(fit: "MixtureFit") -> Overview:
     """The groups, each with what sets it apart."""
     findings, tables = of_groups(fit)
     if not tables:
+        finer = option("num_groups", 2, python="regroup(num_groups=2)")
+        hint = f"The strata may still differ within this group; {finer} tries to divide it."
+        findings += [hint] * (len(fit.stratum_names or ()) > 1 and fit.grouping is None)
         return Overview(findings, tables)
     (table,), profiles = tables.values(), leading(fit)
     table["what sets it apart"] = [_traits(profiles, group) for group in table["group"]]
@@ -39,16 +44,21 @@ def overview(fit: "MixtureFit") -> Overview:
         text = f"The groups differ {'most ' * (len(most) < len(relevance))}in {in_prose(most)}"
         text += f", and hardly in {in_prose(idle, 4)}" * bool(idle)
         findings.append(f"{text}." if most else "No column alone does much to tell them apart.")
-    if fit.strata is not None and len(fit.stratum_names) > 1:
-        band = Band(*(part[:, : len(table)] for part in fit.proportions()))
-        findings.append(_of_strata(fit, band))
-        tables[SHARES] = _shares(fit, band)
+    if (strata := fit.stratification) and len(strata.names) > 1:
+        band = Band(*(part[:, : len(table)] for part in kept_proportions(fit)))
+        findings.append(_of_strata(strata, band))
+        tables[SHARES] = _shares(strata, band)
     return Overview(findings, tables)
 
 
-def stratum_title(fit: "MixtureFit") -> str:
+def kept_proportions(fit: "MixtureFit", level: float = 0.95, loss: str | None = None) -> Band:
+    """`fit.proportions()`, which takes seconds for many strata, computed once. Do not change it."""
+    return fit._once(lambda: fit.proportions(level=level, loss=loss), f"shares {level}", loss)
+
+
+def strata_title(strata: Stratification) -> str:
     """The name of the strata's column, if they had one."""
-    return fit.stratification.column or "stratum"
+    return strata.column or "stratum"
 
 
 def differences(fit: "MixtureFit") -> dict[str, "DataFrame"]:
@@ -84,32 +94,30 @@ def parameters(fit: "MixtureFit") -> "DataFrame | None":
     return table.add_prefix("group ").reset_index()
 
 
-def _of_strata(fit: "MixtureFit", band: Band) -> str:
+def _of_strata(strata: Stratification, band: Band) -> str:
     """The group and the two strata whose intervals lie furthest apart."""
-    gaps, title = band.lower.max(0) - band.upper.min(0), stratum_title(fit)
+    gaps, title = band.lower.max(0) - band.upper.min(0), strata_title(strata)
     subject = f"The {len(band.mean):,} strata share these groups"
     if gaps.max() <= 0:
         return f"{subject}, and no two of them differ clearly in their proportions."
     g = int(np.argmax(gaps > 0) if len(gaps) == 2 else gaps.argmax())
     ends = [
-        f"{_share(band, j, g)} in {title} {fit.stratum_names[j]}"
+        f"{_share(band, int(j), g)} in {title} {strata.names[j]}"
         for j in (band.upper[:, g].argmin(), band.lower[:, g].argmax())
     ]
     return f"{subject} in different proportions: group {g} is {ends[0]}, and {ends[1]}."
 
 
-def _shares(fit: "MixtureFit", band: Band) -> "DataFrame":
+def _shares(strata: Stratification, band: Band) -> "DataFrame":
     import pandas
 
     groups = range(min(band.mean.shape[1], MOST_GROUPS))
     rows = [
         [name, f"{size:,}", *(_share(band, j, g, "\n" if groups[5:] else " ") for g in groups)]
-        for j, (name, size) in enumerate(
-            zip(fit.stratum_names, fit.stratification.sizes, strict=True)
-        )
+        for j, (name, size) in enumerate(zip(strata.names, strata.sizes, strict=True))
     ]
     return pandas.DataFrame(
-        rows, columns=[stratum_title(fit), "rows", *(f"group {g}" for g in groups)]
+        rows, columns=[strata_title(strata), "rows", *(f"group {g}" for g in groups)]
     )
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_COLUMNS = 40
 _NOT_MEASURED = ("constant", "trials")
 _LEAST_GAP = 0.35  #: between the shares of a group and of the other rows that have a trait
+_PLAINER = 0.02  #: the lead that "high" and "low" get over "near"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Profile:
             found = [
                 (gap(low, np.inf), f"high {self.name}"),
                 (gap(-np.inf, high), f"low {self.name}"),
-                (gap(low, high), f"{self.name} near {rounded(middle, self.spread)}"),
+                (gap(low, high) - _PLAINER, f"{self.name} near {rounded(middle, self.spread)}"),
             ]
         by_chance = 1.5 * (1 / len(own) + 1 / others) ** 0.5  # three standard errors
         return max(found) if max(found)[0] > max(_LEAST_GAP, by_chance) else None

@@ -21,6 +21,7 @@ def density(
     *,
     column: int | str = 0,
     level: float | None = 0.95,
+    strata: Any = None,
     histogram: bool = True,
     by_group: bool = False,
     color: Any = style.INK,
@@ -35,7 +36,8 @@ def density(
         ax: where to draw; by default a new figure.
         column: a name or a position.
         level: of the pointwise credible band, or None for no band.
-        histogram: whether to draw the data behind the curve.
+        strata: for a fit with strata, the name of one; by default a new one.
+        histogram: whether to draw the data, or that stratum's, behind the curve.
         by_group: whether to colour the histogram by group, with a legend.
         color, label: of the curve, to tell several fits apart on one axes.
 
@@ -59,13 +61,16 @@ def density(
     ax, points = style.axes(ax, column_name(fit, j), height), one.family.decode(grid[:, None])
     ax.ticklabel_format(axis="y", scilimits=(-2, 4))
     style.name_levels(ax.xaxis, levels)
-    if histogram:
+    if strata is not None:
+        seen &= fit.strata == strata
+        values = fit._codes[seen, j]
+    if histogram and len(values):
         ax.stairs(*np.histogram(values, bins, density=True), fill=True, color=style.FAINT, zorder=0)
     if level is None:
-        ax.plot(grid, np.exp(one.log_density(points)), color=color, label=label)
+        ax.plot(grid, np.exp(one.log_density(points, strata=strata)), color=color, label=label)
     else:
-        style.draw_band(ax, grid, one.density(points, level=level), color, label)
-    if by_group:
+        style.draw_band(ax, grid, one.density(points, level=level, strata=strata), color, label)
+    if by_group and len(values):
         _stack_groups(ax, values, fit.partition()[seen], np.bincount(fit.partition()), bins)
     return ax
 

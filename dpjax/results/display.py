@@ -71,11 +71,7 @@ def in_prose(items: Sequence[Any], most: int = 8) -> str:
 def html_table(table: "DataFrame", most: int) -> str:
     """The first `most` rows, with all text escaped."""
     rows = [list(map(format_cell, row)) for row in table.head(most).itertuples(index=False)]
-    styles = [
-        ' style="text-align: left; white-space: normal; min-width: 16em"'
-        * any(len(row[j]) > _PROSE and row[j][0].isalpha() for row in rows)
-        for j in range(table.shape[1])
-    ]
+    styles = [_style([row[j] for row in rows]) for j in range(table.shape[1])]
 
     def line(tag: str, cells: Iterable[Any]) -> str:
         each = zip(styles, map(_escaped, cells), strict=True)
@@ -116,6 +112,14 @@ def or_plain(show: Callable[[T], str], result: T) -> str | None:
             return show(result)
     except Exception:
         return None
+
+
+def _style(cells: list[str]) -> str:
+    """Words stand at the left, and long texts may take several lines."""
+    if 2 * sum(cell[:1].isalpha() for cell in cells) <= len(cells):
+        return ""
+    wrapped = "; white-space: normal; min-width: 16em" * (max(map(len, cells)) > _PROSE)
+    return f' style="text-align: left{wrapped}"'
 
 
 def _escaped(text: Any) -> str:

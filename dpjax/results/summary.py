@@ -49,7 +49,9 @@ class Summary:
     @property
     def quantities(self) -> "DataFrame":
         """`table`, with its names as a column, and without a concentration that was given."""
-        given = (self.table.index == "concentration") & (self.table["lower"] == self.table["upper"])
+        given = self.table.index.str.endswith("concentration") & (
+            self.table["lower"] == self.table["upper"]
+        )
         return self.table[~given].rename_axis("quantity").reset_index()
 
     def _repr_html_(self) -> str:

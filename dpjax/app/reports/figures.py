@@ -17,6 +17,7 @@ from dpjax.core.estimate import Estimate
 from dpjax.families.regression import LinearRegression
 from dpjax.growth.fit import GrowthFit
 from dpjax.mixture.fit import MixtureFit
+from dpjax.mixture.overview import strata_title
 from dpjax.mixture.profiles import by_relevance
 from dpjax.partitions.groups import count_groups
 from dpjax.plots import style
@@ -25,7 +26,7 @@ from dpjax.plots.strata import has_intervals
 from dpjax.plots.sweeps import ranked
 from dpjax.sweep.result import Sweep
 
-_MOST_RANKED, _MOST_COLUMNS, _MOST_STACKED, _MOST_SHARES = 24, 12, 10, 3
+_MOST_RANKED, _MOST_COLUMNS, _MOST_STACKED, _MOST_SHARES, _MOST_CURVES = 24, 12, 10, 3, 12
 _SMALL, _THIRD, _HALF = (3.3, 2.6), (4.5, 3.4), (6.8, 4.6)  #: in inches: 4, 3 and 2 to a line
 _REM_PER_INCH = 5.15
 
@@ -99,10 +100,11 @@ def of_mixture(fit: MixtureFit) -> Iterator[Plot]:
         if len(numbers) == 2:
             caption, pair = f"Two of the most relevant columns{ellipses}", (numbers[0], numbers[1])
             yield Plot(caption, lambda ax: plots.clusters(fit, ax, columns=pair), _HALF)
-    are_few = count_groups(np.bincount(fit.partition())) <= _MOST_STACKED
+    where = " in a new stratum" * (fit.stratification is not None)
+    are_few = 1 < count_groups(np.bincount(fit.partition())) <= _MOST_STACKED
     for j in [j for j in numbers or columns[:2] if _has_density(fit, j)]:
         yield Plot(
-            "The predictive distribution with its 95% band, over the data's histogram",
+            f"The predictive distribution{where}, with its 95% band, over the data's histogram",
             lambda ax: plots.density(fit, ax, column=j, by_group=are_few),
             (_HALF[0], 3.6),
         )
@@ -116,15 +118,30 @@ def _unlike(fit: MixtureFit, columns: list[int]) -> list[int]:
 
 
 def of_strata(fit: MixtureFit) -> Iterator[Plot]:
-    """All shares; and where that plot has no room for intervals, the largest groups one by one."""
-    count, strata = count_groups(np.bincount(fit.partition())), len(fit.stratum_names)
-    has_room = has_intervals(strata, count)
-    height = np.clip(1 + 0.1 * strata * (min(count, 12) + 1), 3, 9) if has_room else _HALF[1]
-    caption = f"Each stratum's share of each group{', with 95% intervals' * has_room}"
-    yield Plot(caption, lambda ax: plots.proportions(fit, ax), (_HALF[0], height))
-    for group in () if has_room else range(min(count, _MOST_SHARES)):
-        caption = f"The share of group {group}, with 95% intervals"
-        yield Plot(caption, lambda ax: plots.proportions(fit, ax, group=group), _HALF)
+    """The strata's shares of the groups, and their densities of the most relevant column."""
+    assert fit.stratification is not None
+    names, sizes = fit.stratification.names, fit.stratification.sizes
+    count, title = count_groups(np.bincount(fit.partition())), strata_title(fit.stratification)
+    if count > 1:
+        has_room = has_intervals(len(names), count)
+        height = np.clip(1 + 0.1 * len(names) * (min(count, 12) + 1), 3, 9) if has_room else 4.6
+        caption = f"Each stratum's share of each group{', with 95% intervals' * has_room}"
+        yield Plot(caption, lambda ax: plots.proportions(fit, ax), (_HALF[0], height))
+        for group in () if has_room else range(min(count, _MOST_SHARES)):
+            caption = f"The share of group {group}, with 95% intervals"
+            yield Plot(caption, lambda ax: plots.proportions(fit, ax, group=group), _HALF)
+    j = next(iter(by_relevance(fit)), 0)
+    largest = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CURVES])
+
+    def densities(ax: Any) -> None:
+        for k, own in enumerate(names[i] for i in largest):
+            line: Any = {"color": style.colour(k), "label": f"{title} {own}"}
+            plots.density(fit, ax, column=j, level=None, strata=own, histogram=False, **line)
+        style.legend(ax, ax.lines, [line.get_label() for line in ax.lines], most_columns=4)
+
+    which = "each stratum" if len(largest) == len(names) else f"the {len(largest)} largest strata"
+    if _has_density(fit, j):
+        yield Plot(f"The predictive distribution in {which}", densities, _HALF)
 
 
 def of_growth(fit: GrowthFit) -> Iterator[Plot]:

@@ -137,9 +137,12 @@ def _of_groups(fit: Any, tables: dict[str, pandas.DataFrame]) -> list[Topic]:
     if tables and fit.data.shape[1] > 1:
         pictures, shown = draw_figures(figures.of_columns(fit)), mixtures.differences(fit)
         topics.insert(0, Topic("How the groups differ", [_DIFFERENCES], pictures, shown))
-    if shares := {title: own for title, own in tables.items() if title == mixtures.SHARES}:
-        del topics[-1].tables[mixtures.SHARES]
-        topics.append(Topic("The strata", [_STRATA], draw_figures(figures.of_strata(fit)), shares))
+    if fit.stratification is not None:
+        shares = {
+            title: topics[-1].tables.pop(title) for title in tables.keys() & {mixtures.SHARES}
+        }
+        pictures = draw_figures(figures.of_strata(fit))
+        topics.append(Topic("The strata", [_STRATA] * bool(shares), pictures, shares))
     return topics
 
 

@@ -9,6 +9,7 @@ import pandas
 from dpjax.app.tables import cells
 from dpjax.growth.fit import GrowthFit
 from dpjax.mixture.fit import MixtureFit
+from dpjax.mixture.overview import kept_proportions
 from dpjax.results import files
 
 
@@ -39,7 +40,7 @@ def clusters(fit: Any, identifiers: dict[str, Any]) -> pandas.DataFrame:
 
 def proportions(fit: MixtureFit) -> pandas.DataFrame:
     """A line for each stratum and group: the rows that are in both, and the share's posterior."""
-    band, names = fit.proportions(), pandas.Index(fit.stratum_names, dtype=object)
+    band, names = kept_proportions(fit), pandas.Index(fit.stratum_names, dtype=object)
     cells = names.get_indexer(fit.strata) * band.mean.shape[1] + fit.partition()
     stratum, group = np.indices(band.mean.shape).reshape(2, -1)
     counts = np.bincount(cells, minlength=band.mean.size)

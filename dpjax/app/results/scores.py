@@ -56,7 +56,7 @@ def scores_of(result: Any, rows: pandas.DataFrame) -> Scores:
             finally:
                 doubts.extend(str(w.message) for w in caught if w.category is ConvergenceWarning)
 
-    if isinstance(fits[0], MixtureFit):
+    if isinstance(fits[0], MixtureFit) and fits[0].stratification is None:
         evidence = (lambda: result.evidence(absolute=True)) if is_sweep else result.log_evidence
         values[:, :2] = np.transpose(attempt(evidence))
     heights = rows["log_evidence"] if "log_evidence" in rows else values[:, 0]
