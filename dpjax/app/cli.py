@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import dataclasses
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -361,6 +362,8 @@ def main() -> None:
     # Imports make many lasting objects, which the collector would search again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a user's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     with ending.on_signals() as end:
         end.advice += ", without --overwrite" * ("--overwrite" in sys.argv)
         try:

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 _MOST_TOLD = 6
 _FEWEST_SEEN = 5
+_STEPS = {
+    1: "rises to {level} at {time}",
+    -1: "falls to {level} at {time}",
+    0: "has no clear trend until {time} ({level})",
+}
 _BRIEF = 0.05  #: of a group's time: a shorter stretch is not told of
 
 
@@ -53,8 +58,8 @@ def _courses(fit: "GrowthFit", segments: "DataFrame", count: int) -> list[str]:
         steps = [f"is {rounded(mean[0], scale)} at {fit.cohort.names[1]} {_time(fit, stops[0])}"]
         for sign, run in itertools.groupby(lasting, signs.__getitem__):
             k = max(run) + 1
-            verb = {1: "rises to", -1: "falls to", 0: "shows no clear trend to"}[int(sign)]
-            steps.append(f"{verb} {rounded(mean[k], scale)} at {_time(fit, stops[k])}")
+            level, time = rounded(mean[k], scale), _time(fit, stops[k])
+            steps.append(_STEPS[int(sign)].format(level=level, time=time))
         found.append(", ".join(steps[:-1]) + ", and " * (len(steps) > 1) + steps[-1])
     return found
 

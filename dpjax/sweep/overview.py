@@ -6,6 +6,7 @@ from dpjax.engine.length import Length
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.results.agreement import LEAST_GROUPS
 from dpjax.results.display import counted, in_notebook
+from dpjax.results.overview import Overview
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,8 +45,8 @@ def chosen(sweep: "Sweep", rows: "DataFrame") -> int:
     return int(sweep.concentrations.argsort()[len(sweep) // 2])
 
 
-def findings(sweep: "Sweep", rows: "DataFrame") -> list[str]:
-    """The groups over the whole grid, and over the values that the data support."""
+def overview(sweep: "Sweep", rows: "DataFrame") -> Overview:
+    """The groups over the grid and the values that the data support; then the `chosen` fit's."""
     grid, best = sweep.concentrations, chosen(sweep, rows)
     estimate = sweep[best].partition()
     rows = rows.assign(ari=[adjusted_rand_index(own, estimate) for own in sweep.partitions()])
@@ -66,7 +67,9 @@ def findings(sweep: "Sweep", rows: "DataFrame") -> list[str]:
         if grid[best] in (grid.min(), grid.max()):
             text += " The best value is at the end of the grid, so extend the grid that way."
         found.append(text)
-    return found
+    (first, *rest), tables = sweep[best]._overview()
+    first = f"At concentration {grid[best]:.3g}, {first[0].lower()}{first[1:]}"
+    return Overview([*found, first, *rest], tables)
 
 
 def as_html(sweep: "Sweep") -> str:
@@ -74,8 +77,9 @@ def as_html(sweep: "Sweep") -> str:
     rows, problems = sweep.summary(), Length().problems(sweep.fits)
     heading = f"Sweep over {counted(len(sweep), 'concentration')}: {sweep[0]._heading()}"
     problems += [] if sweep[0].approximate else sweep.gaps()
-    tables = {"K is the number of occupied clusters": main_columns(rows)}
-    return in_notebook(heading, findings(sweep, rows), problems, tables)
+    findings, tables = overview(sweep, rows)
+    tables["The grid; K is the number of occupied clusters"] = main_columns(rows)
+    return in_notebook(heading, findings, problems, tables)
 
 
 def _span(rows: "DataFrame") -> str:

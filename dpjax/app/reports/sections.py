@@ -110,9 +110,8 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame, full:
         return
     rows = rows.assign(log_evidence=rows[RELATIVE]) if RELATIVE in rows else rows
     fit = sweep[best := sweeps.chosen(sweep, rows)]
-    where, (findings, groups) = f"concentration {sweep.concentrations[best]:.3g}", fit._overview()
-    section.findings = sweeps.findings(sweep, rows)
-    section.findings += [f"At {where}, t{' '.join(findings[:1])[1:]}", *findings[1:]]
+    where = f"concentration {sweep.concentrations[best]:.3g}"
+    section.findings, groups = sweeps.overview(sweep, rows)
     section.remarks = [fit._heading(), *fit._remarks()]
     if full:
         topics = _of_groups(fit, groups)
