@@ -175,7 +175,7 @@ def of_sweep(sweep: Sweep) -> Iterator[Plot]:
     yield Plot("Each row's group along the grid", lambda ax: plots.partition_path(sweep, ax))
 
 
-def of_ends(sweep: Sweep) -> Iterator[Plot]:
+def of_ends(sweep: Sweep, with_density: bool) -> Iterator[Plot]:
     """The diagnostics of a sweep, at the ends of its grid."""
     grid = sweep.concentrations
     ends = list(dict.fromkeys([int(grid.argmin()), int(grid.argmax())]))
@@ -186,7 +186,7 @@ def of_ends(sweep: Sweep) -> Iterator[Plot]:
             plots.density(sweep[i], ax, level=None, histogram=not rank, color=color, label=label)
         style.legend(ax, *ax.get_legend_handles_labels())
 
-    if _has_density(sweep[0]):
+    if with_density and _has_density(sweep[0]):
         yield Plot("Predictive densities at the ends of the grid", densities)
     for i in ends:
         caption = f"The first chains at concentration {grid[i]:.3g}"

@@ -1,6 +1,8 @@
 """What the report says and shows about one part of a run: the finding first, diagnostics last."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,9 @@ from dpjax.sweep.result import Sweep
 
 _DIFFERENCES = (
     "Relevance is the share of the uncertainty about a row's group that a column alone removes. "
-    "Boxes show the median and the quartiles, with whiskers to 5% and 95%. The groups were found "
-    "from these columns, so their differences describe them and test nothing."
+    "The groups were found from these columns, so their differences describe them and test nothing."
 )
+_BOXES = " Boxes show the median and the quartiles, with whiskers to 5% and 95%."
 _STRATA = (
     "A share is that of the stratum's population, so a stratum of few rows has wide intervals and "
     "is drawn towards the others."
@@ -101,7 +103,7 @@ def _tell_of_fit(section: Section, fit: Fit, full: bool) -> None:
     if full:
         checks = Topic("Diagnostics", [_DIAGNOSTICS], draw_figures(figures.of_chains(fit)), tables)
         checks.texts += [_GROWTH_TERMS] * ("coupling" in fit.samples)
-        section.topics = [*_of_groups(fit, groups), checks]
+        section.topics = [*_of_groups(fit, groups, bool(section.title)), checks]
 
 
 def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame, full: bool) -> None:
@@ -114,33 +116,42 @@ def _tell_of_sweep(section: Section, sweep: Sweep, rows: pandas.DataFrame, full:
     section.findings, groups = sweeps.overview(sweep, rows)
     section.remarks = [fit._heading(), *fit._remarks()]
     if full:
-        topics = _of_groups(fit, groups)
+        topics = _of_groups(fit, groups, bool(section.title))
         section.topics = [
             Topic("Along the grid", [], draw_figures(figures.of_sweep(sweep))),
             *(dataclasses.replace(own, title=f"{own.title} at {where}") for own in topics),
-            Topic("Diagnostics", [_DIAGNOSTICS], draw_figures(figures.of_ends(sweep))),
+            Topic(
+                "Diagnostics",
+                [_DIAGNOSTICS],
+                draw_figures(figures.of_ends(sweep, not section.title)),
+            ),
         ]
 
 
-def _of_groups(fit: Any, tables: dict[str, pandas.DataFrame]) -> list[Topic]:
-    """`tables` are those of the fit's overview."""
+def _of_groups(fit: Any, tables: dict[str, pandas.DataFrame], is_brief: bool) -> list[Topic]:
+    """`tables` are those of the fit's overview. One of several parts has only its main figures."""
+
+    def drawn(wanted: Iterable[figures.Plot], fewest: int = 1) -> list[Picture]:
+        return draw_figures(itertools.islice(wanted, fewest if is_brief else None))
+
     if isinstance(fit, GrowthFit):
         return [
-            Topic("The groups", [], draw_figures(figures.of_growth(fit)), tables),
+            Topic("The groups", [], drawn(figures.of_growth(fit)), tables),
             *_effects(fit),
         ]
     assert isinstance(fit, MixtureFit)
-    topics = [Topic("The groups", [], draw_figures(figures.of_mixture(fit)), dict(tables))]
+    topics = [Topic("The groups", [], drawn(figures.of_mixture(fit)), dict(tables))]
     if (table := mixtures.parameters(fit)) is not None:
         topics[0].tables["Parameters: posterior medians with 95% intervals"] = table
     if tables and fit.data.shape[1] > 1:
-        pictures, shown = draw_figures(figures.of_columns(fit)), mixtures.differences(fit)
-        topics.insert(0, Topic("How the groups differ", [_DIFFERENCES], pictures, shown))
+        pictures, shown = drawn(figures.of_columns(fit), 0), mixtures.differences(fit)
+        text = _DIFFERENCES + _BOXES * bool(pictures)
+        topics.insert(0, Topic("How the groups differ", [text], pictures, shown))
     if fit.stratification is not None:
         shares = {
             title: topics[-1].tables.pop(title) for title in tables.keys() & {mixtures.SHARES}
         }
-        pictures = draw_figures(figures.of_strata(fit))
+        pictures = drawn(figures.of_strata(fit))
         topics.append(Topic("The strata", [_STRATA] * bool(shares), pictures, shares))
     return topics
 
