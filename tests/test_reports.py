@@ -71,7 +71,7 @@ def test_the_finding_names_the_groups_and_what_divides_them(mixed):
     assert findings[0].startswith(
         "The 301 rows fall into 3 groups, of 150, 100 and 50, apart from 1"
     )
-    assert f"most in {NAME} and colour, and hardly in" in findings[1]
+    assert f"most in {NAME} and colour, and least in" in findings[1]
     traits = tables["The groups"]["what sets it apart"]
     assert traits[0] == f"low {NAME}"
     assert float(traits[1].removeprefix(f"{NAME} near ")) == pytest.approx(10, abs=0.4)

@@ -42,7 +42,7 @@ def overview(fit: "MixtureFit") -> Overview:
         most = [own.name for own in profiles[:3] if relevance[own.position] >= least]
         idle = [column_name(fit, j) for j, score in relevance.items() if score < _RELEVANT]
         text = f"The groups differ {'most ' * (len(most) < len(relevance))}in {in_prose(most)}"
-        text += f", and hardly in {in_prose(idle, 4)}" * bool(idle)
+        text += f", and least in {in_prose(idle[:-3:-1])}" * bool(idle)
         findings.append(f"{text}." if most else "No column alone does much to tell them apart.")
     if (strata := fit.stratification) and len(strata.names) > 1:
         band = Band(*(part[:, : len(table)] for part in kept_proportions(fit)))

@@ -161,14 +161,14 @@ def _projected(
     points = discriminants(
         traits if fit._positions is None else fit._positions[rows], labels, count
     )
-    kind = "discriminant" if count > 1 else "component"
     titles = []
     for k, axis in enumerate(points.T):
         r = _correlations(axis[labels < count], traits[labels < count])
         top = [j for j in np.argsort(-abs(r))[:2] if abs(r[j]) > 0.3]
         axis *= (sign := np.sign(r[top[0]]) if top else 1)
         words = ", ".join(f"{'+' if sign * r[j] > 0 else '−'} {names[j]}" for j in top)
-        titles.append(f"{kind} {k + 1}\n{words}".strip())
+        kind = f"discriminant {k + 1}" if k < count - 1 else f"principal component {k + 2 - count}"
+        titles.append(f"{kind}\n{words}".strip())
     if 2 * len(np.unique(points, axis=0)) < len(points):  # as where all columns are categories
         points += np.random.default_rng(0).uniform(-0.15, 0.15, points.shape)
     return style.axes(ax, *titles), points.T

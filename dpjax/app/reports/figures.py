@@ -93,7 +93,7 @@ def of_mixture(fit: MixtureFit) -> Iterator[Plot]:
         yield Plot(f"The rows, by group{ellipses}", lambda ax: plots.clusters(fit, ax), _HALF)
     elif d > 2:
         caption = (
-            "The rows, in the plane that best separates the groups. Each axis names the columns "
+            "The rows, in the plane that best separates any groups. Each axis names the columns "
             "that rise (+) or fall (−) most with it"
         )
         yield Plot(caption, lambda ax: plots.clusters(fit, ax), _HALF)
