@@ -11,8 +11,8 @@ import pytest
 
 import dpjax
 from dpjax.app import commands
-from dpjax.app.config import parse_config
-from dpjax.app.plan import make_parts, make_runs
+from dpjax.app.configs.config import parse_config
+from dpjax.app.runs.plan import make_parts, make_runs
 from dpjax.core import device
 from dpjax.core.random import Stream
 from dpjax.engine import driver
@@ -26,7 +26,7 @@ GROWTH = {"kind": "growth", "data": {"simulate": 24}, "prior": "chin2019"}
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("dpjax.app.sections.draw_figures", lambda *_: [])
+    monkeypatch.setattr("dpjax.app.reports.sections.draw_figures", lambda *_: [])
 
 
 def results(settings, out):
@@ -48,7 +48,7 @@ def test_a_finite_mixture_reaches_every_output(tmp_path, capsys, model):
     assert np.isnan(row["concentration"])
     printed = capsys.readouterr().out
     assert "mean components" in printed
-    assert "concentration" not in printed.splitlines()[1]
+    assert "concentration" not in next(line for line in printed.splitlines() if "mean K" in line)
     assert "most probable number of components" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "clusters.csv").exists()
 

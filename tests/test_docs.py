@@ -11,7 +11,7 @@ from conftest import ROOT
 from matplotlib import pyplot
 
 import dpjax
-from dpjax.app.config import parse_config
+from dpjax.app.configs.config import parse_config
 from experiments import tutorials
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

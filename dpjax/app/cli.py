@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import dataclasses
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -14,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 import dpjax
-from dpjax.app import ending
+from dpjax.app.processes import ending
 from dpjax.core.wording import spelt_by
 
 app = typer.Typer(
@@ -56,6 +57,13 @@ Loss = Annotated[
 ]
 Groups = Annotated[int | None, Option(help="Report this many groups, coarser or finer.")]
 Discount = Annotated[float, Option(help="The Pitman-Yor discount.")]
+Strata = Annotated[
+    str | None,
+    Option(metavar="COL", help="A column of strata, which share groups in their own proportions."),
+]
+StratumConcentration = Annotated[
+    float | None, Option(help="How alike the strata's proportions are; by default 1.")
+]
 Device = Annotated[
     str | None, Option(help="cpu, gpu, or by default auto: whichever is estimated to be faster.")
 ]
@@ -86,6 +94,8 @@ def sweep(
     ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
+    strata: Strata = None,
+    stratum_concentration: StratumConcentration = None,
     device: Device = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the plan and its memory, and stop.")
@@ -105,9 +115,10 @@ def sweep(
     ] = None,
 ) -> None:
     """Run an urn, mixture or growth experiment over a grid of concentrations and other settings."""
-    from dpjax.app.config import parse_config, read_config
+    from dpjax.app.configs.config import parse_config, read_config
 
-    given = {"device": device} if device else {}
+    flags = ("strata", "stratum_concentration", "device")
+    given = {name: context.params[name] for name in flags if context.params[name] is not None}
     checked = (
         read_config(config, **given)
         if config
@@ -122,7 +133,7 @@ def sweep(
     out = out or Path("results", config.stem if config else "galaxies")
     with contextlib.ExitStack() as stack:
         if distributed or coordinator:
-            from dpjax.app.cluster import joined
+            from dpjax.app.processes.peers import joined
 
             stack.enter_context(joined(coordinator, num_processes, process_id, context.obj))
         commands.run_config(checked, out, overwrite=overwrite, dry_run=dry_run)
@@ -141,8 +152,8 @@ def mixture(
     family: Annotated[
         str | None,
         Option(
-            help="gaussian, diagonal, poisson, categorical, bernoulli, binomial or regression; "
-            "by default chosen from the columns."
+            help="gaussian, diagonal, lowrank, poisson, categorical, bernoulli, binomial or "
+            "regression; by default chosen from the columns."
         ),
     ] = None,
     column_types: Annotated[
@@ -161,6 +172,8 @@ def mixture(
         str, Option(help="auto, collapsed, slice, nuts, svi or variational.")
     ] = "auto",
     concentration: Annotated[float, Option(help="The concentration.")] = 1.0,
+    strata: Strata = None,
+    stratum_concentration: StratumConcentration = None,
     discount: Discount = 0.0,
     loss: Loss = None,
     num_groups: Groups = None,
@@ -308,7 +321,7 @@ def _ends(text: str) -> list[float | None]:
 
 def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
     """Run one fit as a config, so that it resumes and reports as a sweep does."""
-    from dpjax.app.config import parse_config
+    from dpjax.app.configs.config import parse_config
 
     settings = {
         name: value for name, value in options.items() if value is not None and name not in columns
@@ -330,7 +343,7 @@ def _fit(kind: str, options: dict[str, Any], **columns: Any) -> None:
 
 
 def _spelling(command: str | None) -> Any:
-    from dpjax.app.spelling import of_command
+    from dpjax.app.configs.spelling import of_command
 
     return of_command(command)
 
@@ -349,6 +362,8 @@ def main() -> None:
     # Imports make many lasting objects, which the collector would search again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a user's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     with ending.on_signals() as end:
         end.advice += ", without --overwrite" * ("--overwrite" in sys.argv)
         try:
