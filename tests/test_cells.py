@@ -47,7 +47,7 @@ def test_groups_summary_and_prediction(mixed):
         assert words in notes
     assert f"Missing cells: {table.isna().sum().sum()}," in notes
     names = set(mixed.groups()["parameter"])
-    assert {"mean[logit share]", "probabilities_2[red]", "rate[visits]"} <= names
+    assert {"mean[logit share]", "probabilities[colour = red]", "rate[visits]"} <= names
     assert mixed.relevance()["site"] == 0
 
 
@@ -86,7 +86,7 @@ def test_files_and_plots(mixed, tmp_path):
     loaded, table = dpjax.load(tmp_path / "fit.nc"), mixed_table()[1]
     np.testing.assert_allclose(loaded.log_density(table), mixed.log_density(table))
     np.testing.assert_array_equal(loaded.impute().upper, mixed.impute().upper)
-    assert len(dpjax.plots.clusters(mixed, Figure().subplots()).lines) == 2
+    assert len(dpjax.plots.clusters(mixed, Figure().subplots(), columns=(0, 1)).lines) == 2
     dpjax.plots.clusters(mixed, Figure().subplots(), columns=("length", "colour"))
     ax = dpjax.plots.density(mixed, Figure().subplots(), column="colour")
     assert ax.lines[0].get_ydata().sum() == pytest.approx(1)

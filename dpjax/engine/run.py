@@ -108,7 +108,7 @@ class Run:
         most = min(problem.most_lanes, max(where.memory // 4 // problem.lane_bytes, 1))
         return -(-chains // (-(-chains // (most * where.num_shares)) * where.num_shares))
 
-    def execute(self, progress: bool = False) -> list[Fit]:
+    def execute(self, progress: bool | None = False) -> list[Fit]:
         """Sample until the targets are met, and return one fit for each concentration."""
         return execute([self], progress)[0]
 
@@ -251,7 +251,7 @@ def _check_memory(runs: Sequence[Run]) -> None:
             )
 
 
-def execute(runs: Sequence[Run], progress: bool = False) -> list[list[Fit]]:
+def execute(runs: Sequence[Run], progress: bool | None = False) -> list[list[Fit]]:
     """Each run's fits. While any misses its targets they all go on, and so keep one length."""
     most_at_once = max(runs, key=lambda run: run.sizes()[1]).most_at_once
     with progress_bar(runs, progress) as advance:

@@ -45,7 +45,7 @@ def fit_growth(
     target_rhat: float | None = None,
     max_samples: int | None = None,
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> GrowthFit:
     """Group subjects by the shape of their growth curves.
 

@@ -12,8 +12,10 @@ from dpjax.core.estimate import Estimate
 from dpjax.growth import members, newcomers
 from dpjax.growth.forecast import Candidates
 from dpjax.growth.loo import left_out
+from dpjax.growth.overview import overview
 from dpjax.growth.posterior import GrowthPosterior
 from dpjax.results import comparison
+from dpjax.results.overview import Overview
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -233,6 +235,9 @@ class GrowthFit(GrowthPosterior):
         count = self.samples["slopes"].shape[-1] - 1
         size = f"{len(self.subjects):,} subjects with {len(self.cohort.time):,} visits"
         return f"{size}; {count} {kind} knot{'s' * (count != 1)}"
+
+    def _overview(self) -> Overview:
+        return overview(self)
 
     def _remarks(self) -> list[str]:
         cohort, remarks = self.cohort, []

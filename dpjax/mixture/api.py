@@ -50,7 +50,7 @@ def fit_mixture(
     target_rhat: float | None = None,
     max_samples: int | None = None,
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     **method_options: Any,
 ) -> MixtureFit:
     """Fit a Dirichlet-process mixture, or one with another prior on partitions.
@@ -90,7 +90,8 @@ def fit_mixture(
             targets, or each chain has `max_samples` (by default 16 × `num_samples`).
         device: "cpu", "gpu", or "auto" for the one that is estimated to be faster. The fit's
             ``provenance["device"]`` says where it ran, and why.
-        progress: show a progress bar.
+        progress: whether to show a progress bar. By default a long call has one in a terminal or a
+            notebook.
         method_options: `batch_size` for "variational" and "svi"; `optimizer` (any from Optax) and
             `num_steps` for "svi"; `truncation`, the first one to try, for "nuts" and "svi".
 

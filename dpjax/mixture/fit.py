@@ -18,13 +18,16 @@ from dpjax.mixture import shares
 from dpjax.mixture.evidence import Evidence, evidence
 from dpjax.mixture.imputation import imputed
 from dpjax.mixture.loo import Pointwise, left_out, pointwise
+from dpjax.mixture.overview import overview
 from dpjax.mixture.predictor import Predictor
+from dpjax.mixture.profiles import level_names
 from dpjax.mixture.remarks import remarks
 from dpjax.mixture.scoring import Scorer
 from dpjax.mixture.strata import Stratification
 from dpjax.results.comparison import relevance
 from dpjax.results.diagnostics import ConvergenceWarning
 from dpjax.results.groups import pool_by_group
+from dpjax.results.overview import Overview
 from dpjax.samplers.kernel import CELLS, OPENS_TABLE
 
 if TYPE_CHECKING:
@@ -245,7 +248,7 @@ class MixtureFit(Predictor):
             for name, values in draws.items():
                 quantiles = np.quantile(values, (0.5, *tails), axis=0)
                 for index in np.ndindex(values.shape[1:]):
-                    rows.append((group, name + self._subscript(name, index), *quantiles[:, *index]))
+                    rows.append((group, self._label(name, index), *quantiles[:, *index]))
         return pandas.DataFrame(rows, columns=["group", "parameter", "median", "lower", "upper"])
 
     def relevance(self, *, loss: str | None = None) -> "Series":
@@ -294,13 +297,14 @@ class MixtureFit(Predictor):
         own = self.stratification
         return own is not None and own.explained(self._points).max() > _LARGE_EFFECT
 
-    def _subscript(self, name: str, index: tuple[int, ...]) -> str:
+    def _label(self, name: str, index: tuple[int, ...]) -> str:
+        """One number of a described parameter, under the user's names."""
         if name.startswith("probabilities_"):
-            names = self.family.levels_of(int(name.split("_")[1]))
-        else:
-            names = self.family.subscripts(name, list(map(str, self._names)))
+            j = int(name.split("_")[1])
+            return f"probabilities[{self._names[j]} = {level_names(self, j)[index[0]]}]"
+        names = self.family.subscripts(name, list(map(str, self._names)))
         words = [str(names[i] if names and i < len(names) else i) for i in index]
-        return f"[{', '.join(words)}]" if index else ""
+        return f"{name}[{', '.join(words)}]" if index else name
 
     @property
     def _names(self) -> list[Any]:
@@ -326,6 +330,9 @@ class MixtureFit(Predictor):
         if names := self.stratum_names:
             text += f" in {len(names):,} {'strata' if len(names) > 1 else 'stratum'}"
         return text
+
+    def _overview(self) -> Overview:
+        return overview(self)
 
     def _remarks(self) -> list[str]:
         unsampled = self._units.latent is not None and CELLS not in self.samples

@@ -19,6 +19,7 @@ from dpjax.mixture.api import automatic_method, checked_mixture, problem_of, ref
 from dpjax.mixture.fit import MixtureFit
 from dpjax.process.pitman_yor import chosen
 from dpjax.process.prior import PartitionPrior
+from dpjax.results import display, overview
 from dpjax.results.diagnostics import ConvergenceWarning
 from dpjax.samplers.kernel import CELLS
 from dpjax.samplers.state import PADDING
@@ -52,6 +53,9 @@ class MixtureFits(Sequence[MixtureFit]):
 
     def __repr__(self) -> str:
         return f"<MixtureFits of {len(self):,} data sets>"
+
+    def _repr_html_(self) -> str | None:
+        return display.or_plain(overview.many_as_html, self.fits)
 
     @functools.cached_property
     def samples(self) -> Mapping[str, np.ndarray]:
@@ -95,7 +99,7 @@ def fit_mixtures(
     process: PartitionPrior | None = None,
     method: str = "auto",
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> MixtureFits:
     """Fit one model to each of many data sets, which may differ in length.

@@ -8,6 +8,7 @@ from scipy import sparse
 
 _MOST_ENTRIES = 5e8
 _BLOCK_ENTRIES = 2**16
+_DENSE_ENTRIES = 2**22
 
 
 def integer_labels(labels: Any, name: str) -> np.ndarray:
@@ -41,7 +42,9 @@ def indicator(labels: np.ndarray, weights: np.ndarray, count: int) -> sparse.csr
 
 def best_matches(table: sparse.csr_array) -> np.ndarray:
     """For each cluster in a `LabelDraws.table`, the column that holds most of it."""
-    return np.asarray(table.argmax(axis=1)).ravel()
+    if np.prod(table.shape, dtype=float) > _DENSE_ENTRIES:
+        return np.asarray(table.argmax(axis=1)).ravel()  # SciPy loops over the rows in Python
+    return np.asarray(table.toarray().argmax(1))
 
 
 def _numbered(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:

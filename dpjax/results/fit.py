@@ -12,7 +12,7 @@ from dpjax.core import checks, records
 from dpjax.core.estimate import Estimate
 from dpjax.core.wording import option
 from dpjax.process.prior import PartitionPrior, Seating
-from dpjax.results import advice, agreement, diagnostics, files
+from dpjax.results import advice, agreement, diagnostics, display, files, overview
 from dpjax.results.agreement import Agreement
 from dpjax.results.grouped import Grouped
 from dpjax.results.summary import Summary
@@ -222,6 +222,13 @@ class Fit(Grouped):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._heading()}>"
+
+    def _repr_html_(self) -> str | None:
+        return display.or_plain(overview.as_html, self)
+
+    def _overview(self) -> overview.Overview:
+        """What the fit found, for a notebook and a report."""
+        return overview.of_groups(self)
 
     @abc.abstractmethod
     def _subject(self) -> str:

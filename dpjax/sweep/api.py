@@ -20,7 +20,7 @@ def sweep_mixture(
     concentrations: Any,
     *,
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> Sweep:
     """Fit one mixture at each of several concentrations, to see whether that choice matters.
@@ -61,7 +61,7 @@ def sweep_growth(
     concentrations: Any,
     *,
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> Sweep:
     """Fit the growth model at each of several concentrations, to see whether that choice matters.

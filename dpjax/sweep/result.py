@@ -18,8 +18,9 @@ from dpjax.partitions.groups import count_groups
 from dpjax.partitions.losses import adjusted_rand_index
 from dpjax.process.laws import expected_num_clusters
 from dpjax.process.strata import expected_shared_clusters
-from dpjax.results import diagnostics, files
+from dpjax.results import diagnostics, display, files
 from dpjax.results.fit import Fit
+from dpjax.sweep import overview
 from dpjax.sweep.evidence import Pool
 
 if TYPE_CHECKING:
@@ -72,6 +73,9 @@ class Sweep:
 
     def __repr__(self) -> str:
         return f"<Sweep over {len(self)} concentrations of {self.fits[0]!r}>"
+
+    def _repr_html_(self) -> str | None:
+        return display.or_plain(overview.as_html, self)
 
     @functools.cached_property
     def samples(self) -> dict[str, np.ndarray]:
