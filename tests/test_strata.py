@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import pandas
 import pytest
 from hypothesis import given, strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
@@ -224,6 +225,21 @@ def test_a_saved_fit_and_a_table_that_names_its_strata(wards, tmp_path):
     assert between[0] < between[1]
     with pytest.raises(ValueError, match="no stratum 'A', only 'a', "):
         fit.log_density([0.0], strata="A")
+
+
+def test_many_data_sets_have_their_own_strata(wards, key):
+    table, fit = wards
+    options = {"family": fit.family, "num_samples": 300, "concentration": 0.01}
+    fits = dpjax.fit_mixtures(key, [table, table[:40]], strata="ward", **options)
+    assert [own.stratum_names for own in fits] == [fit.stratum_names, ("b $x$",)]
+    np.testing.assert_allclose(fits[0].proportions().mean, fit.proportions().mean, atol=0.02)
+    assert not fits.samples["opens_table"][1, ..., 40:].any()
+
+
+def test_the_plotted_density_is_that_of_the_rows_behind_it(wards):
+    ax = dpjax.plots.density(wards[1], Figure().subplots(), level=None)
+    x, density = ax.lines[0].get_data()
+    assert density[x < 15].sum() / density.sum() == pytest.approx(32 / 61, abs=0.02)
 
 
 @given(st.lists(st.integers(-3, 3) | st.text("ab1", min_size=1, max_size=2), min_size=1))

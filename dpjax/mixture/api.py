@@ -136,7 +136,7 @@ def mixture_problem(
     **options: Any,
 ) -> MixtureProblem:
     """Check the arguments, fill in the prior and pick the method."""
-    process = _with_strata(process, strata, stratum_concentration)
+    process = with_strata(process, strata, stratum_concentration)
     mixture = checked_mixture(data, family, process, column_types, bounds, strata)
     return problem_of(mixture, method, **options)
 
@@ -154,6 +154,8 @@ def checked_mixture(
     cells, columns = checks.as_table(data)
     checks.count("the number of rows", len(cells), 1, MOST_ROWS)
     checks.count("the number of columns", cells.shape[1], 1, MOST_COLUMNS)
+    if strata is None and isinstance(process, HierarchicalDirichlet):
+        raise ValueError(f"{option('strata')} are missing, and the process is for strata")
     strata = None if strata is None else Stratification.of(strata, len(cells))
     if family is None:
         dtypes = list(getattr(data, "dtypes", ())) if columns else [getattr(data, "dtype", None)]
@@ -170,10 +172,10 @@ def checked_mixture(
     return Mixture(np.array(family.encode(cells, columns)), columns, family, process, strata)
 
 
-def _with_strata(process: PartitionPrior, strata: Any, alpha: Any) -> PartitionPrior:
+def with_strata(process: PartitionPrior, strata: Any, alpha: Any) -> PartitionPrior:
     """The prior on partitions, which with strata is hierarchical."""
     if strata is None:
-        if alpha is not None or isinstance(process, HierarchicalDirichlet):
+        if alpha is not None:
             raise ValueError(f"{option('stratum_concentration')} needs {option('strata')}")
         return process
     if not isinstance(process, PitmanYor) or process.discount:

@@ -15,7 +15,13 @@ from dpjax.core.random import key_words
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run, execute, place
 from dpjax.families.base import Family
-from dpjax.mixture.api import automatic_method, checked_mixture, problem_of, refuse_tracers
+from dpjax.mixture.api import (
+    automatic_method,
+    checked_mixture,
+    problem_of,
+    refuse_tracers,
+    with_strata,
+)
 from dpjax.mixture.fit import MixtureFit
 from dpjax.process.pitman_yor import chosen
 from dpjax.process.prior import PartitionPrior
@@ -81,7 +87,7 @@ class _Stacked(Mapping[str, np.ndarray]):
     def _stacked(self, name: str) -> np.ndarray:
         parts = [fit.samples[name] for fit in self._fits]
         shape = np.max([part.shape for part in parts], 0)
-        out = np.full((len(parts), *shape), PADDING, parts[0].dtype)
+        out = np.full((len(parts), *shape), PADDING * (parts[0].dtype != bool), parts[0].dtype)
         for own, part in zip(out, parts, strict=True):
             own[*map(slice, part.shape)] = part
         return out
@@ -97,6 +103,8 @@ def fit_mixtures(
     concentration: Any = None,
     discount: float = 0.0,
     process: PartitionPrior | None = None,
+    strata: Any = None,
+    stratum_concentration: Any = None,
     method: str = "auto",
     device: str = "auto",
     progress: bool | None = None,
@@ -110,6 +118,7 @@ def fit_mixtures(
     Args:
         key: a JAX key.
         datasets: tables as `fit_mixture` takes them, or an array whose first axis is the data set.
+        strata: the name of a column in every table, or the strata of each data set in turn.
 
     The options are those of `fit_mixture`. What the family leaves out is set from each data set.
     All get the same method and numbers of chains and draws; by default the usual chains are shared
@@ -133,10 +142,15 @@ def fit_mixtures(
     key_words(key)
     keys = jax.vmap(functools.partial(jax.random.fold_in, key))(np.arange(count))
     process, asked = chosen(process, concentration, discount), Length.taken_from(options)
-    mixtures = []
-    for index, data in enumerate(datasets):
+    process, mixtures = with_strata(process, strata, stratum_concentration), []
+    strata = [strata] * count if strata is None or isinstance(strata, str) else list(strata)
+    if len(strata) != count:
+        raise ValueError(
+            f"strata must be a column's name, or have an entry for each of the {count:,} data sets"
+        )
+    for index, (data, own) in enumerate(zip(datasets, strata, strict=True)):
         try:
-            mixtures.append(checked_mixture(data, family, process, column_types, bounds))
+            mixtures.append(checked_mixture(data, family, process, column_types, bounds, own))
         except ValueError as error:
             raise ValueError(f"in data set {index}: {error}") from error
     if method == "auto":

@@ -1,5 +1,6 @@
 """The plot of a mixture's predictive density."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def density(
         ax: where to draw; by default a new figure.
         column: a name or a position.
         level: of the pointwise credible band, or None for no band.
-        strata: for a fit with strata, the name of one; by default a new one.
+        strata: for a fit with strata, the name of one; by default all of them together.
         histogram: whether to draw the data, or that stratum's, behind the curve.
         by_group: whether to colour the histogram by group, with a legend.
         color, label: of the curve, to tell several fits apart on one axes.
@@ -61,7 +62,9 @@ def density(
     ax, points = style.axes(ax, column_name(fit, j), height), one.family.decode(grid[:, None])
     ax.ticklabel_format(axis="y", scilimits=(-2, 4))
     style.name_levels(ax.xaxis, levels)
-    if strata is not None:
+    if strata is None:  # the clusters then count by their rows, as in the histogram
+        one = one if fit.strata is None else dataclasses.replace(one, stratification=None)
+    else:
         seen &= fit.strata == strata
         values = fit._codes[seen, j]
     if histogram and len(values):

@@ -76,7 +76,8 @@ def trajectories(
 def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
     """One subject's measurements, and its fitted curve with a 95% band.
 
-    The grey histograms along the bottom are the posteriors of its knots. Outliers are crosses.
+    The grey histograms along the bottom are the posteriors of its knots. An outlier is marked with
+    its value, at the edge if it lies beyond the axes.
 
     Args:
         fit: a growth fit.
@@ -101,11 +102,16 @@ def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
     ax.set_title(f"{cohort.named(subject)}, group {group}", parse_math=False)
     style.draw_band(ax, times, fit.curve(subject, times), style.colour(group))
     ax.plot(cohort.time[own & kept], cohort.value[own & kept], "o", color="black", markersize=4)
-    if (wild := own & ~kept).any():  # at the edge, if they are beyond it
-        low, high = ax.get_ylim()
-        shown = cohort.value[wild].clip(low, high)
-        ax.plot(cohort.time[wild], shown, "x", color="black", label="outlier")
-        ax.legend(frameon=False, fontsize="small")
+    if (wild := own & ~kept).any():
+        (low, high), values = ax.get_ylim(), cohort.value[wild]
+        ax.set_ylim(low, high)
+        for time, value, shown in zip(
+            cohort.time[wild], values, values.clip(low, high), strict=True
+        ):
+            marker, rise = ("v", 9) if value < low else ("^", -15) if value > high else ("x", 6)
+            ax.plot(time, shown, marker, color="black", clip_on=False)
+            place: Any = {"xytext": (0, rise), "textcoords": "offset points", "ha": "center"}
+            ax.annotate(f"outlier: {value:.4g}", (time, shown), fontsize="small", **place)
     for knot in fit.knot_draws[:, i].T:
         counts, edges = np.histogram(knot, 60, fit.time_range)
         ax.stairs(

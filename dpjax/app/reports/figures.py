@@ -100,7 +100,7 @@ def of_mixture(fit: MixtureFit) -> Iterator[Plot]:
         if len(numbers) == 2:
             caption, pair = f"Two of the most relevant columns{ellipses}", (numbers[0], numbers[1])
             yield Plot(caption, lambda ax: plots.clusters(fit, ax, columns=pair), _HALF)
-    where = " in a new stratum" * (fit.stratification is not None)
+    where = " of all strata together" * (fit.stratification is not None)
     are_few = 1 < count_groups(np.bincount(fit.partition())) <= _MOST_STACKED
     for j in [j for j in numbers or columns[:2] if _has_density(fit, j)]:
         yield Plot(
