@@ -242,6 +242,13 @@ def test_the_plotted_density_is_that_of_the_rows_behind_it(wards):
     assert density[x < 15].sum() / density.sum() == pytest.approx(32 / 61, abs=0.02)
 
 
+@pytest.mark.parametrize("data", [[1.0], [2.0] * 9])
+def test_rows_that_do_not_vary(key, wards, data):
+    options = {"family": wards[1].family, "num_samples": 200}
+    fit = dpjax.fit_mixture(key, data, strata=np.arange(len(data)) % 2, **options)
+    np.testing.assert_allclose(fit.proportions().mean, 1)
+
+
 @given(st.lists(st.integers(-3, 3) | st.text("ab1", min_size=1, max_size=2), min_size=1))
 def test_names_come_back(names):
     found = Stratification.of(names, len(names))

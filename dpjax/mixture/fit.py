@@ -295,7 +295,7 @@ class MixtureFit(Predictor):
 
     def _strata_differ(self) -> bool:
         own = self.stratification
-        return own is not None and own.explained(self._points).max() > _LARGE_EFFECT
+        return own is not None and own.explained(self._points) > _LARGE_EFFECT
 
     def _label(self, name: str, index: tuple[int, ...]) -> str:
         """One number of a described parameter, under the user's names."""

@@ -38,15 +38,15 @@ class Stratification(NamedTuple):
         """The rows in each stratum."""
         return np.bincount(self.codes)
 
-    def explained(self, points: np.ndarray) -> np.ndarray:
-        """For each column of (n, d), the share of its variance between strata, less two errors."""
-        (n, _), count = points.shape, len(self.names)
-        if n < count + 2:
-            return np.zeros(points.shape[1])
+    def explained(self, points: np.ndarray) -> float:
+        """The largest share of a column's variance that lies between strata, less two errors."""
+        (n, d), count = points.shape, len(self.names)
+        if n < count + 2 or not d:
+            return 0.0
         means = np.stack([np.bincount(self.codes, column) / self.sizes for column in points.T], 1)
         within = np.square(points - means[self.codes]).sum(0) / (n - count)
         error = np.sqrt(2 * (count - 1) / (n - count) / (n + 1))
-        return 1 - (within + 1e-300) / (points.var(0, ddof=1) + 1e-300) - 2 * error
+        return float(1 - (within / points.var(0, ddof=1)).min() - 2 * error)
 
     def codes_for(self, strata: Any, num_rows: int) -> np.ndarray:
         """Those of new rows, from one name or one for each. None is a new stratum: the last + 1."""
