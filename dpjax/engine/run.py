@@ -98,7 +98,7 @@ class Run:
         """How many of its batches run side by side."""
         return self.footprint.most_at_once
 
-    def execute(self, progress: bool = False) -> list[Fit]:
+    def execute(self, progress: bool | None = False) -> list[Fit]:
         """Sample until the targets are met, and return one fit for each concentration."""
         return execute([self], progress)[0]
 
@@ -199,7 +199,7 @@ class Run:
         return [generator(self.seed, use, process.stream_name, index) for process, index in chains]
 
 
-def execute(runs: Sequence[Run], progress: bool = False) -> list[list[Fit]]:
+def execute(runs: Sequence[Run], progress: bool | None = False) -> list[list[Fit]]:
     """Each run's fits. While any misses its targets they all go on, and so keep one length."""
     most_at_once = max((run.footprint for run in runs), key=lambda own: own.batch).most_at_once
     with progress_bar(runs, progress) as advance:

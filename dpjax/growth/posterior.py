@@ -30,7 +30,6 @@ class GrowthPosterior(Fit):
     knot_edges: np.ndarray | None  #: random knot k is between edges 2k and 2k + 2
 
     kind: ClassVar[str] = "growth"
-    joins_clusters: ClassVar[bool] = False
     axes: ClassVar[dict[str, tuple[str, ...]]] = {
         "labels": ("subject",),
         "intercepts": ("subject",),
@@ -111,6 +110,11 @@ class GrowthPosterior(Fit):
 
         is_default = loss is None and self.grouping is None
         return self._once(compute, "grouping", None) if is_default else super()._grouping(loss)
+
+    @property
+    def _follow_up(self) -> np.ndarray:
+        first, last = self.cohort.ends
+        return last - first
 
     @property
     def _positions(self) -> np.ndarray:

@@ -11,7 +11,6 @@ from dpjax.partitions.groups import is_stray
 from dpjax.plots import style
 
 _MOST_GROUPS = 10
-_LEGEND_ROW = 0.075  #: of the data's height
 
 
 def shown_groups(fit: GrowthFit) -> list[int]:
@@ -25,9 +24,26 @@ def shown_groups(fit: GrowthFit) -> list[int]:
 def trajectories(
     fit: GrowthFit, ax: Axes | None = None, *, group: int | None = None, most: int = 400
 ) -> Axes:
-    """Up to `most` subjects' measurements, coloured by group, under the groups' mean curves.
+    """Subjects' measurements, coloured by group, under the groups' mean curves and 95% bands.
 
     Outliers are left out. Every group's panel has the axes of the whole cohort.
+
+    Args:
+        fit: a growth fit.
+        ax: where to draw; by default a new figure.
+        group: draw this group alone; by default the ten largest.
+        most: how many subjects to draw, chosen at random. With 0 the curves fill the axes.
+
+    Returns:
+        The axes.
+
+    >>> import dpjax, jax, matplotlib.pyplot as plt
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
+    >>> dpjax.plots.trajectories(fit, group=0).get_ylabel()
+    'value'
+    >>> plt.close()
     """
     cohort, partition = fit.cohort, fit.partition()
     sizes = np.bincount(partition)
@@ -44,22 +60,41 @@ def trajectories(
     if alone := [k for k, line in enumerate(lines) if len(line) == 1]:
         x, y = np.vstack([lines[k] for k in alone]).T
         ax.scatter(x, y, s=4, c=colours[alone], alpha=0.4)
-    ax.update_datalim(points)
+    if most:
+        ax.update_datalim(points)
     ends = fit.group_times()
     times = np.union1d(np.linspace(ends.min(), ends.max(), 60), ends[:_MOST_GROUPS])
     curves = fit.group_curves(times)
     for g in shown_groups(fit) if group is None else [group]:
         seen = (times >= ends[g, 0]) & (times <= ends[g, 1])
         band = [part[g, seen] for part in curves]
-        style.draw_band(ax, times[seen], band, style.colour(g), f"group {g} ({sizes[g]})")
-    low, high = ax.get_ylim()  # with room for the legend above the data
-    ax.set_ylim(low, high + _LEGEND_ROW * -(-len(shown_groups(fit)) // 2) * (high - low))
-    ax.legend(frameon=False, fontsize="small", ncols=2, loc="upper right")
+        style.draw_band(ax, times[seen], band, style.colour(g), f"group {g} ({sizes[g]:,})")
+    style.legend(ax, *ax.get_legend_handles_labels())
     return ax
 
 
 def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
-    """One subject's measurements and fitted curve, above the posterior of each of its knots."""
+    """One subject's measurements, and its fitted curve with a 95% band.
+
+    The grey histograms along the bottom are the posteriors of its knots. An outlier is marked with
+    its value, at the edge if it lies beyond the axes.
+
+    Args:
+        fit: a growth fit.
+        subject: one of `fit.subjects`.
+        ax: where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+
+    >>> import dpjax, jax, matplotlib.pyplot as plt
+    >>> key, prior = jax.random.key(1), dpjax.GrowthPrior(coupling_sd=0)
+    >>> cohort = dpjax.simulate_growth(key, 150, mean_slopes=[[2, 2, 2], [-2, -2, -2]])
+    >>> fit = dpjax.fit_growth(key, *cohort[:3], prior=prior, num_samples=1_000)
+    >>> dpjax.plots.subject(fit, 7).get_ylabel()
+    'value'
+    >>> plt.close()
+    """
     i, cohort = fit.position(subject), fit.cohort
     times, group = np.linspace(*fit.time_range, 200), fit.partition()[i]
     own, kept = cohort.index == i, fit.outlier_probabilities < 0.5
@@ -67,11 +102,16 @@ def subject(fit: GrowthFit, subject: Any, ax: Axes | None = None) -> Axes:
     ax.set_title(f"{cohort.named(subject)}, group {group}", parse_math=False)
     style.draw_band(ax, times, fit.curve(subject, times), style.colour(group))
     ax.plot(cohort.time[own & kept], cohort.value[own & kept], "o", color="black", markersize=4)
-    if (wild := own & ~kept).any():  # at the edge, if they are beyond it
-        low, high = ax.get_ylim()
-        shown = cohort.value[wild].clip(low, high)
-        ax.plot(cohort.time[wild], shown, "x", color="black", label="outlier")
-        ax.legend(frameon=False, fontsize="small")
+    if (wild := own & ~kept).any():
+        (low, high), values = ax.get_ylim(), cohort.value[wild]
+        ax.set_ylim(low, high)
+        for time, value, shown in zip(
+            cohort.time[wild], values, values.clip(low, high), strict=True
+        ):
+            marker, rise = ("v", 9) if value < low else ("^", -15) if value > high else ("x", 6)
+            ax.plot(time, shown, marker, color="black", clip_on=False)
+            place: Any = {"xytext": (0, rise), "textcoords": "offset points", "ha": "center"}
+            ax.annotate(f"outlier: {value:.4g}", (time, shown), fontsize="small", **place)
     for knot in fit.knot_draws[:, i].T:
         counts, edges = np.histogram(knot, 60, fit.time_range)
         ax.stairs(
