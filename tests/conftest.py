@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import dpjax
-from dpjax.core import device
+from dpjax.core import cache, device
 from dpjax.engine import driver
 from experiments.data import standardized
 
@@ -30,19 +31,19 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Commands share compiled programs with each other, and leave the user's cache alone."""
-    folder = str(tmp_path_factory.getbasetemp() / "compiled")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+def pytest_configure(config):
+    """Workers and commands share compiled programs, and leave the user's own alone."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ[cache.VARIABLE] = folder.name
 
 
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     """Runs a command in this process; returns what it printed, or raises SystemExit."""
-    from dpjax.app import cli, commands  # the samplers' tests need none of the commands' packages
+    from dpjax.app import cli  # the samplers' tests need none of the commands' packages
 
-    monkeypatch.setattr(commands, "keep_compilations", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

@@ -353,7 +353,6 @@ def _commands() -> Any:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from dpjax.app import commands
 
-    commands.keep_compilations()
     return commands
 
 

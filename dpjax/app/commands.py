@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 
 from dpjax.app.configs import spelling
 from dpjax.app.configs.config import Config, read_config
@@ -20,13 +19,6 @@ from dpjax.app.runs.plan import make_parts, make_runs
 from dpjax.app.runs.renaming import bring_up_to_date
 from dpjax.core import forks
 from dpjax.core.wording import option, spelt_by
-
-
-def keep_compilations() -> None:
-    """Keep compiled programs between runs, unless JAX has been told where to keep them."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("dpjax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
 def run_config(

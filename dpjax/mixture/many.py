@@ -13,7 +13,8 @@ from jax import Array
 from dpjax.core import checks
 from dpjax.core.random import key_words
 from dpjax.engine.length import Length
-from dpjax.engine.run import Run, execute, place
+from dpjax.engine.placing import place
+from dpjax.engine.run import Run, execute
 from dpjax.families.base import Family
 from dpjax.mixture.api import (
     automatic_method,
@@ -162,7 +163,7 @@ def fit_mixtures(
     chains = default.num_chains or 1
     chains = max(chains // count, min(chains, _FEWEST_CHAINS))
     default, size = (
-        dataclasses.replace(default, num_chains=chains),
+        dataclasses.replace(default.without_budget(), num_chains=chains),
         max(p.draw_bytes for p in problems),
     )
     runs, most = [], min(problem.most_large_draws for problem in problems)

@@ -74,7 +74,7 @@ class NutsProblem(TruncatedProblem):
         )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(device.tuned_jit, static_argnums=0)
 def _begin_nuts(
     kernel: Nuts, model: Model, seeds: Array, concentrations: Array, centres: Array
 ) -> Any:

@@ -93,7 +93,7 @@ class SviProblem(TruncatedProblem):
         return self._state(learned["concentration"], 0, 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(device.tuned_jit, static_argnums=0)
 def _optimise(
     options: Any, model: Model, seed: Array, concentration: Array, centres: Array, scores: Array
 ) -> Array:

@@ -162,27 +162,27 @@ def _evaluated(function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.device_get(device.in_float64(function)(*device.cast(arguments, np.float64)))
 
 
-@jax.jit
+@device.tuned_jit
 def _log_probabilities(law: Any) -> Array:
     inside = law.support(jnp.asarray(_COUNTS - 1))
     logs = law.log_prob(jnp.where(inside, _COUNTS - 1, jnp.argmax(inside)))
     return jnp.maximum(jnp.where(inside, logs, -jnp.inf), _IMPOSSIBLE * _COUNTS)
 
 
-@jax.jit
+@device.tuned_jit
 def _log_terms(log_prior: Array, weight: Array, n: Array) -> Array:
     """log p(M) + log Γ(γM) − log Γ(γM + n) + log Γ(n)."""
     return log_prior + gammaln(weight * _COUNTS) - log_rising(1.0 * n, weight * _COUNTS)
 
 
-@jax.jit
+@device.tuned_jit
 def _log_ways(components: Array, clusters: Array, weight: Array) -> Array:
     """log γᴷ M (M − 1) ⋯ (M − K + 1), for K clusters among M components."""
     ways = log_rising(jnp.maximum(components - clusters, 0) + 1, clusters + 0 * components)
     return jnp.where(components >= clusters, ways + clusters * jnp.log(weight), OFF)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(device.tuned_jit, static_argnums=0)
 def _table(length: int, log_prior: Array, weight: Array, n: Array) -> dict[str, Array]:
     """For K = 0, 1, ...: V(n, K) is the sum over M of the terms times the ways."""
     terms, clusters = _log_terms(log_prior, weight, n), jnp.arange(length)

@@ -64,7 +64,7 @@ def small() -> None:
     for cores in (1, 2):
         seconds, printed = isolated(_timed_command, 3, "-c", _FIRST_CALL, cores=cores)
         print(
-            f"first call on faithful, {cores} core(s): {seconds:.1f} s for ESS "
+            f"a new process on faithful, programs kept, {cores} core(s): {seconds:.1f} s for ESS "
             f"{float(printed):,.0f}"
         )
     print(f"  bayesm needs {1_000 / theirs:.1f} s for ESS 1,000")

@@ -13,8 +13,9 @@ from dpjax.core import placement
 from dpjax.core.placement import Placement
 from dpjax.core.wording import option
 from dpjax.engine.length import Length
+from dpjax.engine.placing import best_place, place
 from dpjax.engine.problem import Problem
-from dpjax.engine.run import Run, best_place, place
+from dpjax.engine.run import Run
 from dpjax.families.categorical import Categorical
 from dpjax.families.product import Product
 from dpjax.growth.api import growth_problem

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.spatial.distance import cdist
 
 from dpjax.core.device import is_wide, pick
 from dpjax.core.fusion import stored
@@ -45,6 +44,8 @@ def likely_two(stream: Stream, model: Model) -> Array:
 
 def remote_last(x: np.ndarray) -> np.ndarray:
     """An order of (d, n) shuffled rows that ends with the eighth whose neighbours are farthest."""
+    from scipy.spatial.distance import cdist  # slow to import
+
     n, centred = x.shape[1], x.T - x.mean(1)
     axes, lengths, _ = np.linalg.svd(centred, full_matrices=False)
     whitened = axes[:, lengths >= 1e-6 * lengths[0]]
