@@ -70,8 +70,9 @@ def test_a_warning_says_what_holds_and_fits_its_remedy_to_the_cause(made_up):
     assert "Run longer" not in text
 
 
-def test_modes_with_equal_scalars_are_found(made_up):
-    (text,) = made_up([CLUMP > 0, CLUMP > 1] * 2).problems()
+@pytest.mark.parametrize("modes", [(0, 1, 0, 1), (0, 0, 1, 1)])
+def test_modes_with_equal_scalars_are_found(made_up, modes):
+    (text,) = made_up([mode < CLUMP for mode in modes]).problems()
     assert "although every R-hat is low. The groups are unsettled" in text
 
 

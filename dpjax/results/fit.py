@@ -108,7 +108,20 @@ class Fit(Grouped):
         side = chain % 2 == 0 if chains > 1 else 2 * draw < draws
         if self.approximate or side.all() or not side.any():
             return Agreement(np.nan, np.nan)
-        drawn = {name: self.spread(name, _HALF_DRAWS) for name in self.samples}
+        found = [self._agreement_across(side)]
+        # Of a few chains in two modes, each half may have got its share of both.
+        if 4 <= chains < 8 and found[0].groups_hold and self._chains_differ:
+            found += [self._agreement_across((chain + shift) % 4 < 2) for shift in (0, 1)]
+        return Agreement(*np.mean(found, 0).tolist())
+
+    @property
+    def _chains_differ(self) -> bool:
+        is_high = any(rhat > diagnostics.RHAT_LIMIT for rhat, _ in self.convergence.values())
+        return is_high or agreement.chains_lie_apart(self.samples["labels"])
+
+    def _agreement_across(self, side: np.ndarray) -> Agreement:
+        """Between the first label draws that are on this `side`, and those that are not."""
+        drawn = {name: self.spread(name, len(side)) for name in self.samples}
         first, second = (
             dataclasses.replace(self, samples={k: v[None, own] for k, v in drawn.items()}, stride=1)
             for own in (side, ~side)
