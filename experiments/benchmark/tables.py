@@ -1,6 +1,7 @@
 """The default fit on labelled tables, beside mclust: `python -m experiments.benchmark.tables DIR`.
 
-Each CSV in the folder has its class in the last column, `label`, which is never an input.
+Each CSV in the folder has its class in the last column, `label`, which is never an input. Times are
+CPU seconds.
 """
 
 import argparse
@@ -17,12 +18,12 @@ from experiments.benchmark.tools import r_peer
 
 
 def _dpjax(data: pandas.DataFrame, held: np.ndarray, seed: int) -> dict[str, object]:
-    start = time.perf_counter()
+    start = time.process_time()
     fit = dpjax.fit_mixture(jax.random.key(seed), data[~held])
     if held.any():
         return {"density": fit.log_density(data[held]).mean()}
     labels, groups = fit.partition(), fit.summary().num_groups
-    return {"labels": labels, "groups": groups, "seconds": time.perf_counter() - start}
+    return {"labels": labels, "groups": groups, "seconds": time.process_time() - start}
 
 
 def _mclust(data: pandas.DataFrame, held: np.ndarray, seed: int) -> dict[str, object]:

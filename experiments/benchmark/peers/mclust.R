@@ -8,8 +8,8 @@ x <- x[, apply(x[fitted, , drop = FALSE], 2, var) > 0, drop = FALSE]
 # Above 15 columns its two slowest models are left out.
 models <- if (ncol(x) > 15) setdiff(mclust.options("emModelNames"), c("EVE", "VVE"))
 set.seed(0)
-seconds <- system.time(fit <- Mclust(x[fitted, ], modelNames = models, verbose = FALSE))[["elapsed"]]
+spent <- system.time(fit <- Mclust(x[fitted, ], modelNames = models, verbose = FALSE))
 density <- dens(data = x, modelName = fit$modelName, parameters = fit$parameters, logarithm = TRUE)
 out <- cbind(predict(fit, x)$classification, density)
 write.table(out, arguments[2], sep = ",", row.names = FALSE, col.names = FALSE)
-cat(seconds)
+cat(spent[["user.self"]] + spent[["sys.self"]])
