@@ -15,6 +15,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
 from dpjax.core import checks, device
+from dpjax.core.axes import PerSlot
 from dpjax.core.random import Stream
 from dpjax.mixture import truncated
 from dpjax.mixture.problem import Mixture
@@ -35,13 +36,17 @@ class GradientState(NamedTuple):
     centres: Any  #: (S, components): see `truncated.components`
     inner: Any  #: NUTS's state, or the mean and scale of SVI's normal guide
     tally: Any  #: steps so far, and draws in which the last component held a point
+    places: Any = None  #: (components,): the stick that each takes, if not its own
 
 
 class Target:
     """The model of one chain, as a function of one unconstrained vector."""
 
-    def __init__(self, model: Model, concentration: Array, centres: Array) -> None:
-        self.model, self.concentration, self.centres = model, concentration, centres
+    def __init__(
+        self, model: Model, concentration: Array, centres: Array, places: Array | None = None
+    ) -> None:
+        self.model, self.concentration = model, concentration
+        self.centres, self.places = centres, places
         assert isinstance(model.process, PitmanYor)
         self.prior = model.process.concentration  #: None where it is fixed
         with truncated.handler_lock, handlers.block():
@@ -71,9 +76,10 @@ class Target:
     def _prior(self) -> None:
         model, dtype = self.model, self.centres.dtype
         alpha = self.prior or self.concentration.astype(dtype)
-        numpyro.deterministic(
-            "natural", truncated.components(model.family, alpha, model.process.sigma, self.centres)
+        natural = truncated.components(
+            model.family, alpha, model.process.sigma, self.centres, self.places
         )
+        numpyro.deterministic("natural", natural)
 
     def prior_draw(self, key: Array) -> dict[str, Array]:
         """The latent sites, drawn from their prior."""
@@ -96,11 +102,17 @@ class TruncatedKernel(Kernel):
     def move(self, key: Array, target: Target, inner: Any) -> tuple[Any, Array, dict[str, Array]]:
         """For one chain: the new inner state, its position, and what else to record."""
 
+    def given_sizes(
+        self, stream: Stream, model: Model, state: GradientState, sizes: PerSlot
+    ) -> GradientState:
+        """Any moves that hold the labels fixed, given how many rows each component holds."""
+        return state
+
     def step(
         self, stream: Stream, model: Model, state: GradientState
     ) -> tuple[GradientState, Info]:
-        def one(words: Array, concentration: Array, centres: Array, inner: Any) -> Any:
-            target = Target(model, concentration, centres)
+        def one(words: Array, inner: Any, *chain: Array) -> Any:
+            target = Target(model, *chain)
             key = jax.random.wrap_key_data(words, impl="philox4x32")
             inner, position, extra = self.move(key, target, inner)
             _, natural, alpha = target.components(position)
@@ -108,17 +120,20 @@ class TruncatedKernel(Kernel):
 
         words = jnp.stack(stream.split().words)
         inner, natural, extra = device.each_lane(
-            one, words, state.concentration, state.centres, state.inner
+            one, words, state.inner, state.concentration, state.centres, state.places
         )
         natural = jnp.pad(natural, ((0, -self.capacity % 8), (0, 0), (0, 0)))
         labels = draw_labels(stream, model, natural.at[self.capacity :, 0].set(OFF), len(natural))
-        draw, is_last_occupied = truncated.partition_of(labels, self.capacity)
+        draw, sizes = truncated.partition_of(labels, self.capacity)
+        places = np.arange(self.capacity)[:, None] if state.places is None else state.places
+        is_last_occupied = ((places == self.capacity - 1) & (sizes > 0)).any(0)
         steps = state.tally[0] + 1
         hits = state.tally[1] + ((steps > self.num_warmup) & is_last_occupied)
         # Visits come in runs, so the count gets some slack.
         too_small = truncated.is_too_small(hits - 20, (steps - self.num_warmup).clip(0))
         draw |= extra | {"truncation": jnp.full_like(draw["num_clusters"], self.capacity)}
         state = state._replace(labels=labels, inner=inner, tally=jnp.stack([steps, hits]))
+        state = self.given_sizes(stream, model, state, sizes)
         return state, Info(draw, {"parameters": MoveInfo(jnp.ones(hits.shape), too_small)})
 
     def grown(self) -> Self:

@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpyro
-from jax import Array
+from jax import Array, lax
 from numpyro.distributions import Normal
 
 from dpjax.core import checks
-from dpjax.core.axes import Labels, PerLane
+from dpjax.core.axes import Labels, PerSlot
 from dpjax.core.device import matmul
 from dpjax.families.base import Family, Parameters
 from dpjax.process.distributions import LogGamma, StickScores
 from dpjax.process.laws import MOST_COMPONENTS
+from dpjax.process.prior import Seating
 from dpjax.samplers.labels import renumbered
 from dpjax.samplers.state import State, partition_draw
 
@@ -24,10 +25,10 @@ _LAST_OCCUPIED_LIMIT = 0.01
 handler_lock = threading.RLock()
 
 
-def partition_of(labels: Labels, truncation: int) -> tuple[dict[str, Array], PerLane]:
-    """What is recorded of rows' components, and whether the last component holds any."""
+def partition_of(labels: Labels, truncation: int) -> tuple[dict[str, Array], PerSlot]:
+    """What is recorded of rows' components, and how many rows each component holds."""
     labels, count, sizes = renumbered(labels, truncation)
-    return partition_draw(State(labels, count, {})), sizes[-1] > 0
+    return partition_draw(State(labels, count, {})), sizes
 
 
 def is_too_small(last_occupied: Any, num_draws: Any) -> Any:
@@ -39,6 +40,26 @@ def larger_truncation(truncation: int) -> int:
     """The next truncation to try."""
     larger = truncation + max(truncation // 2, 8)
     return checks.count("the truncation that is needed", larger, 2, MOST_COMPONENTS)
+
+
+def new_places(coins: Array, rule: Seating, sizes: Array, places: Array) -> Array:
+    """Which stick each component takes, drawn anew given the components' sizes.
+
+    With the sticks integrated out, each in turn goes to a cluster that has none yet, or to an empty
+    component, by the rule that seats a new row (Pitman 1996). A truncation changes the probability
+    only of orders that give the last stick to a cluster, so those are neither left nor entered.
+    """
+    last = len(sizes) - 1
+
+    def give(stick: Array, new: Array) -> Array:
+        clusters, empty = (new < 0) & (sizes > 0), (new < 0) & (sizes == 0)
+        each_empty = rule.opening(stick + clusters.sum()) / empty.sum().clip(1)
+        mass = jnp.cumsum(clusters * rule.joining(sizes) + empty * each_empty)
+        taker = jnp.argmax((mass >= coins[stick] * mass[-1]) & (new < 0))
+        return jnp.where(jnp.arange(len(new)) == taker, stick.astype(new.dtype), new)
+
+    new = lax.fori_loop(0, len(sizes), give, jnp.full_like(places, -1))
+    return jnp.where(((sizes > 0) & ((new == last) | (places == last))).any(), places, new)
 
 
 def stick_breaking_prior(
@@ -76,13 +97,18 @@ def sample_parameters(name: str, family: Family, stats: Array) -> Parameters:
     return family.draw(_SampledNoise(name, stats.dtype), stats)
 
 
-def components(family: Family, concentration: Any, discount: Any, centres: Array) -> Array:
+def components(
+    family: Family, concentration: Any, discount: Any, centres: Array, places: Array | None
+) -> Array:
     """Sample weights and parameters; return η, (components, S), with the log weights added.
 
     Parameters are expressed relative to the posterior of the statistics `centres`, and a factor
-    undoes that, so `centres` changes the geometry and not the model.
+    undoes that, so `centres` changes the geometry and not the model. Component k takes stick
+    `places[k]`, or stick k.
     """
     log_weights = stick_breaking_prior("sticks", concentration, centres.shape[1], discount=discount)
+    if places is not None:
+        log_weights = log_weights.at[places].get(unique_indices=True, mode="promise_in_bounds")
     natural = family.natural(sample_parameters("noise", family, centres))
     numpyro.factor("recentring", -(natural * centres).sum())
     return jnp.concatenate([natural[:1] + log_weights.astype(natural.dtype), natural[1:]]).T

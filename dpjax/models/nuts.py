@@ -76,8 +76,8 @@ def run_nuts(
             return jax.tree.map(lambda a: a[..., 0], truncated.partition_of(labels[:, None], count))
 
         draws, keys = mcmc.get_samples(), jax.random.split(label_key, chains * num_samples)
-        partitions, is_last_occupied = lax.map(recover, (keys, draws))
-        if not truncated.is_too_small(is_last_occupied.sum(), len(keys)):
+        partitions, sizes = lax.map(recover, (keys, draws))
+        if not truncated.is_too_small((sizes[:, -1] > 0).sum(), len(keys)):
             samples = {
                 name: np.reshape(np.asarray(values), (chains, -1, *values.shape[1:]))
                 for name, values in (draws | partitions).items()

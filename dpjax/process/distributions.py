@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes, validate_sample
 
 from dpjax.core import checks
+from dpjax.core.random import Noise
 from dpjax.core.special import log_gamma, log_rising
 from dpjax.process.forest import urn_labels
 from dpjax.process.laws import log_partition_factor
@@ -70,7 +71,14 @@ class StickScores(_Process):
         first, second = jax.random.split(key)
         shape = self.shape(sample_shape)
         logit = jax.random.loggamma(first, a, shape) - jax.random.loggamma(second, b, shape)
-        return jnp.log(b) + jnp.where(logit < -20, logit, jnp.log(jax.nn.softplus(logit)))
+        return _score(logit, b)
+
+    def given_sizes(self, noise: Noise, sizes: Array) -> Array:
+        """Scores from their posterior, given how many rows each of the components holds."""
+        a, b, _ = self._stick_shapes(len(sizes))
+        later = jnp.cumsum(sizes[::-1])[::-1] - sizes
+        own, rest = noise.log_gamma(jnp.stack([a + sizes, b + later]))
+        return _score(own - rest, b)[:-1]
 
     @validate_sample
     def log_prob(self, value: Any) -> Array:
@@ -184,6 +192,11 @@ class LogGamma(Distribution):
 
     def log_prob(self, value: Any) -> Array:
         return self.concentration * value - jnp.exp(value) - gammaln(self.concentration)
+
+
+def _score(logit: Array, b: Array) -> Array:
+    """log(−b log(1 − V)), from the logit of V."""
+    return jnp.log(b) + jnp.where(logit < -20, logit, jnp.log(jax.nn.softplus(logit)))
 
 
 def _log_stick(log_depth: Array) -> Array:
