@@ -20,6 +20,7 @@ from dpjax.samplers.labels import renumbered
 from dpjax.samplers.state import State, partition_draw
 
 TARGET_ACCEPT_PROB = 0.9  #: of NUTS
+PROCESS = "dpjax_process"  #: where the sticks' site notes its concentration and discount
 _LAST_OCCUPIED_LIMIT = 0.01
 #: NumPyro's handlers share one stack, so only one thread may run a model at a time.
 handler_lock = threading.RLock()
@@ -65,14 +66,35 @@ def new_places(coins: Array, rule: Seating, sizes: Array, places: Array) -> Arra
 def stick_breaking_prior(
     name: str, concentration: Any, truncation: int, *, discount: Any = 0.0
 ) -> Array:
-    """Sample the sticks at site `name`, and return `truncation` log weights.
+    """Sample the weights of a truncated Dirichlet or Pitman–Yor process in a NumPyro model.
 
-    `concentration` may be a distribution, which is then sampled at site "concentration".
+    ::
+
+        V_k ~ Beta(1 − discount, concentration + k × discount)      weight_k = V_k Π_{j<k} (1 − V_j)
+
+    The last weight takes all that is left. The sticks are sampled as `StickScores`.
+
+    Args:
+        name: the site of the sticks.
+        concentration: a positive number, or a prior, which is sampled at site "concentration".
+        truncation: the number of components. `run_nuts` chooses and checks it.
+        discount: in [0, 1); 0 is the Dirichlet process.
+
+    Returns:
+        The `truncation` log weights, for `sum_out_labels`.
+
+    >>> with numpyro.handlers.seed(rng_seed=0):
+    ...     log_weights = stick_breaking_prior("sticks", 2.0, 10)
+    >>> log_weights.shape, round(float(jnp.exp(log_weights).sum()), 4)
+    ((10,), 1.0)
+
+    Sethuraman (1994), A constructive definition of Dirichlet priors, Statistica Sinica 4.
     """
+    notes = {PROCESS: (concentration, discount)}
     if hasattr(concentration, "log_prob"):
         concentration = numpyro.sample("concentration", concentration)
     sticks = StickScores(concentration, truncation, discount=discount)
-    return sticks.log_weights(numpyro.sample(name, sticks))
+    return sticks.log_weights(numpyro.sample(name, sticks, infer=notes))
 
 
 class _SampledNoise:

@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 from numpyro import handlers
 
-from dpjax.core import checks, device
 from dpjax.core.random import stream_of
 from dpjax.families.base import Family
 from dpjax.kernels import sweep
+from dpjax.models import units
 from dpjax.process.distributions import ChineseRestaurant
 from dpjax.process.pitman_yor import PitmanYor
 from dpjax.samplers.collapsed import Collapsed
@@ -25,29 +24,74 @@ _BLOCK = "dpjax_block"
 def collapsed_mixture(
     name: str, x: Any, family: Family, *, concentration: Any = 1.0, discount: Any = 0.0
 ) -> Array:
-    """Give `x`, (n,) or (n, d), a DP mixture density; return its labels, site `name`.
+    """Give any quantity in a model the density of a Dirichlet-process mixture.
 
-    The clusters' parameters are integrated out. `x` and `concentration` may depend on other sites,
-    and `x` should be of about unit scale, which is what the family's defaults assume here. Sample
-    the labels with `mixture_gibbs`.
+    The clusters' parameters are integrated out, so there is no truncation::
+
+        p(x, labels) = ChineseRestaurant(labels) × Π_k family's marginal of the rows in cluster k
+
+    Args:
+        name: the site of the labels, which `mixture_gibbs` samples.
+        x: (n,) or (n, d), in any units. It may depend on other sites.
+        family: the kind of cluster. Given in full, it is exactly that model. What it leaves out is
+            set from `x` as in `gaussian_mixture`, and follows `x` as other sites move it. The
+            centre and the spread of `x` then have flat priors: an intercept in `x` is not
+            identified, and nor is a scale that divides it.
+        concentration: a positive number, which may depend on other sites, or a prior, which is
+            sampled at site "concentration".
+        discount: the Pitman–Yor discount.
+
+    Returns:
+        The (n,) labels, in order of first appearance.
+
+    >>> import dpjax
+    >>> with handlers.seed(rng_seed=0):
+    ...     labels = collapsed_mixture("labels", [310.0, 290.0, 950.0], dpjax.Gaussian())
+    >>> labels.shape, int(labels[0])
+    ((3,), 0)
+
+    Neal (2000), Markov chain sampling methods for Dirichlet process mixture models, JCGS 9.
     """
-    x = jnp.reshape(jnp.asarray(x, float), (len(x), -1)).T
-    if not checks.is_traced(family):
-        family = family.for_table(np.zeros((1, len(x))), None)
-    family, n = device.cast(family, x.dtype), x.shape[1]
-    process = PitmanYor(discount=discount).prepared(n, n, x.dtype)
-    block = Model(x[..., None], family, process), jnp.asarray(concentration, x.dtype)
-    partition = ChineseRestaurant(concentration, x.shape[1], discount=discount)
+    family, x, log_jacobian = units.working(family, x)
+    n, dtype = x.shape[1], x.dtype
+    if hasattr(concentration, "log_prob"):
+        concentration = numpyro.sample("concentration", concentration)
+    process = PitmanYor(discount=discount).prepared(n, n, dtype)
+    block = Model(x[..., None], family, process), jnp.asarray(concentration, dtype)
+    partition = ChineseRestaurant(concentration, n, discount=discount)
     labels = jnp.asarray(numpyro.sample(name, partition, infer={_BLOCK: block}))
-    stats = jax.ops.segment_sum(family.statistics(x).T, labels, x.shape[1]).T
-    numpyro.factor(f"{name}_marginal", family.log_marginal(stats).sum() + family.log_base(x).sum())
+    stats = jax.ops.segment_sum(family.statistics(x).T, labels, n).T
+    marginal = family.log_marginal(stats).sum() + family.log_base(x).sum()
+    numpyro.factor(f"{name}_marginal", marginal + log_jacobian)
     return labels
 
 
 def mixture_gibbs(
     model: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Callable[..., dict[str, Array]]:
-    """The `gibbs_fn` for `HMCGibbs`: a collapsed sweep of each `collapsed_mixture` in the model."""
+    """The Gibbs half of `HMCGibbs`, for a model that calls `collapsed_mixture`.
+
+    Given the other sites, each mixture's labels take a collapsed sweep and split–merge moves.
+
+    Args:
+        model: the NumPyro model.
+        args, kwargs: its arguments, which must be those that `MCMC.run` gets.
+
+    Returns:
+        The `gibbs_fn` of ``HMCGibbs(NUTS(model), gibbs_fn, gibbs_sites)``.
+
+    >>> import dpjax
+    >>> from numpyro.infer import NUTS, HMCGibbs
+    >>> def model(y, x):
+    ...     slope = numpyro.sample("slope", numpyro.distributions.Normal(0, 3))
+    ...     collapsed_mixture("labels", y - slope * x, dpjax.Gaussian())
+    >>> data = jnp.array([0.1, 1.4, 3.2, 9.0]), jnp.arange(4.0)
+    >>> HMCGibbs(NUTS(model), mixture_gibbs(model, *data), ["labels"]).sample_field
+    'z'
+
+    Neal (2000), algorithm 3; the split–merge moves are from Dahl (2003), An improved merge-split
+    sampler for conjugate Dirichlet process mixture models.
+    """
 
     def gibbs_fn(
         rng_key: Array, gibbs_sites: dict[str, Array], hmc_sites: dict[str, Array]

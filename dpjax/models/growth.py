@@ -10,7 +10,8 @@ import numpyro.distributions as dist
 from dpjax.core.curves import gaps, segments
 from dpjax.growth.prior import GrowthPrior
 from dpjax.mixture.truncated import stick_breaking_prior
-from dpjax.models.mixtures import default_truncation, sample_gaussians, sum_out_labels
+from dpjax.models.labels import default_truncation, sum_out_labels
+from dpjax.models.mixtures import sample_gaussians
 
 
 def growth_model(
@@ -42,7 +43,8 @@ def growth_model(
 
     count = default_truncation(truncation, concentration, n, discount)
     log_weights = stick_breaking_prior("sticks", concentration, count, discount=discount)
-    means, roots = sample_gaussians("class", prior.slopes, count)
+    _, means, roots = sample_gaussians("class", prior.slopes, count)
+    numpyro.deterministic("class_mean", means)
     mu = numpyro.sample("intercept_mean", dist.Normal(prior.intercept_mean, prior.intercept_sd))
     tau = numpyro.sample("intercept_sd", dist.HalfCauchy(prior.intercept_scale))
     sigma = numpyro.sample("noise_sd", dist.HalfCauchy(prior.noise_scale))

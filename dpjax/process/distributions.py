@@ -194,6 +194,14 @@ class LogGamma(Distribution):
         return self.concentration * value - jnp.exp(value) - gammaln(self.concentration)
 
 
+def log_ratio_density(shape: Array, log_ratio: Any) -> Array:
+    """The log density of log(X / E[X]) for a gamma variable X. Large shapes do not cancel in it."""
+    small, large = jnp.where(shape < 10, shape, 1), jnp.where(shape < 10, 10, shape)
+    stirling = jnp.log(large / (2 * math.pi)) / 2 - (1 - 1 / (30 * large**2)) / (12 * large)
+    height = jnp.where(shape < 10, small * (jnp.log(small) - 1) - gammaln(small), stirling)
+    return height - shape * (jnp.expm1(log_ratio) - log_ratio)
+
+
 def _score(logit: Array, b: Array) -> Array:
     """log(−b log(1 − V)), from the logit of V."""
     return jnp.log(b) + jnp.where(logit < -20, logit, jnp.log(jax.nn.softplus(logit)))
