@@ -1,5 +1,7 @@
 """The NumPyro distributions, models and kernels."""
 
+import itertools
+
 import exact
 import jax
 import jax.numpy as jnp
@@ -9,10 +11,13 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS, HMCGibbs
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import betaln, logsumexp, softmax
 
 import dpjax
 from dpjax import models
+from dpjax.mixture.truncated import new_places
+from dpjax.process.prior import Seating
+from dpjax.results import files
 
 slow = pytest.mark.slow
 DISTRIBUTIONS = [models.StickScores, models.StickBreaking, models.ChineseRestaurant]
@@ -133,8 +138,34 @@ def test_the_gibbs_half_of_hmc_gibbs(key):
     exact.assert_means(np.abs(samples["slope"] - mean), weights.sum(1) @ np.abs(grid - mean), 0.01)
 
 
+@pytest.mark.parametrize("sigma", [0.0, 0.25])
+def test_new_orders_keep_the_law_of_a_truncation(key, sigma):
+    sizes, every = np.array([3, 0, 1, 0, 0]), np.array(list(itertools.permutations(range(5))))
+    by_stick = sizes[np.argsort(every)]
+    later = sizes.sum() - by_stick.cumsum(1)
+    chances = softmax(
+        betaln(1 - sigma + by_stick, 0.8 + sigma * np.arange(1, 6) + later)[:, :-1].sum(1)
+    )
+    start = np.random.default_rng(0).choice(every, 48_000, p=chances)
+    move = jax.vmap(lambda coins, old: new_places(coins, Seating(0.8, sigma), sizes, old))
+    places = np.asarray(jax.jit(move)(jax.random.uniform(key, start.shape), start))
+    assert (places != start).any(1).mean() > 0.1
+    expected = chances @ np.eye(5)[every].reshape(-1, 25)
+    exact.assert_means(np.eye(5)[places][None], expected, 0.004)
+
+
+@slow
+@pytest.mark.parametrize(("name", "sigma"), [("bernoulli", 0.0), ("poisson", 0.25)])
+def test_the_nuts_method_matches_enumeration(key, name, sigma):
+    data, family, marginal = exact.case(name)
+    options = {"concentration": 0.8, "discount": sigma, "num_chains": 2, "num_samples": 6_000}
+    fit = dpjax.fit_mixture(key, data, family=family, method="nuts", truncation=32, **options)
+    expected = exact.posterior(marginal, 7, 0.8, sigma)[0]
+    exact.assert_means(exact.features(fit.samples["labels"]), expected, 0.012)
+
+
 @pytest.mark.parametrize("name", ["poisson", pytest.param("gaussian3", marks=slow)])
-def test_run_nuts_raises_the_truncation_and_matches_enumeration(key, name):
+def test_run_nuts_raises_the_truncation_and_matches_enumeration(key, name, tmp_path):
     data, family, marginal = exact.case(name)
 
     def counts(data, **process):
@@ -147,9 +178,9 @@ def test_run_nuts_raises_the_truncation_and_matches_enumeration(key, name):
 
     options = {
         "truncation": 3,
-        "num_chains": 1,
+        "num_chains": 2,
         "num_warmup": 400,
-        "num_samples": 6_000,
+        "num_samples": 3_000,
         "concentration": 0.8,
     }
     if name == "poisson":
@@ -160,6 +191,12 @@ def test_run_nuts_raises_the_truncation_and_matches_enumeration(key, name):
     exact.assert_means(
         exact.features(run.samples["labels"]), exact.posterior(marginal, 7, 0.8)[0], 0.03
     )
+    run.save(tmp_path / "fit.nc")
+    loaded = models.ModelFit.from_datatree(files.read_tree(tmp_path / "fit.nc"))
+    again = exact.log_evidence(lambda rows: marginal([row % 7 for row in rows]), 8, (0.8, 0.0))
+    expected = again - exact.log_evidence(marginal, 7, (0.8, 0.0))  # of a row like the first
+    assert loaded.log_density(data[0]) == pytest.approx([expected], abs=0.1)
+    assert loaded.groups().equals(run.groups())
 
 
 @slow

@@ -84,7 +84,7 @@ def run_nuts(
     alpha = outline.process.concentration
     alpha = kwargs.get("concentration", 1.0) if alpha is None else alpha
     count = default_truncation(truncation, alpha, outline.num_rows, outline.process.discount)
-    how = "parallel" if jax.local_device_count() >= chains else "sequential"
+    how: Any = "parallel" if jax.local_device_count() >= chains else _in_turn
     # Without the constant that the units add, the chains round alike in any units.
     shown = handlers.block(model, hide_fn=lambda site: site.get("name") in outline.constants)
     while True:
@@ -98,6 +98,11 @@ def run_nuts(
             progress_bar=False,
         )
         mcmc.run(run_key, *args, truncation=count, **kwargs)
+        if not np.isfinite(mcmc.last_state.potential_energy).all():
+            raise ValueError(
+                "the model's log density is not finite at any start that was tried; check that the "
+                "data lie in the support of their distribution"
+            )
         draws = mcmc.get_samples()
         derived, form = _derived_draws(given, count, label_key, draws)
         if not truncated.is_too_small(
@@ -128,6 +133,18 @@ def run_nuts(
     for problem in fit.problems():
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
     return fit
+
+
+def _in_turn(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Chains one after another, as one program. NumPyro's "sequential" compiles one for each."""
+    compiled = jax.jit(chain)
+
+    def run(starts: Any) -> Any:
+        each = (jax.tree.map(lambda a: a[i], starts) for i in range(len(starts[0])))
+        runs = [jax.block_until_ready(compiled(start)) for start in each]
+        return jax.jit(lambda *a: jax.tree.map(lambda *own: jnp.stack(own), *a))(*runs)
+
+    return run
 
 
 class _Outline(NamedTuple):

@@ -1,5 +1,7 @@
 """dpjax through NumPyro, against a plainly written stick-breaking model."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -26,13 +28,10 @@ def _plain(y: Any, truncation: int) -> None:
     numpyro.factor("y", jax.nn.logsumexp(numpyro.deterministic("logits", logits), 1).sum())
 
 
-def _rate(name: str) -> str:
-    """ESS of K a second with warm-up counted, over three keys; compilation is given apart."""
+def _sampler(name: str) -> Callable[[Any], np.ndarray]:
+    """A function from a key to (chain, draw) values of K."""
     data, family = standardized(dpjax.datasets.load("galaxies").to_numpy(float))
-    keys, lengths = (
-        jax.random.split(jax.random.key(0), 3),
-        {"num_warmup": _WARMUP, "num_samples": _SAMPLES},
-    )
+    lengths = {"num_warmup": _WARMUP, "num_samples": _SAMPLES}
 
     def under_mcmc(kernel: Any, read: Any, *args: Any, **options: Any) -> Any:
         @jax.jit  # MCMC would otherwise compile in every run
@@ -44,9 +43,8 @@ def _rate(name: str) -> str:
         return lambda key: np.concatenate([run(own) for own in jax.random.split(key, _CHAINS)])
 
     def occupied(samples: Any) -> Any:
-        return (jnp.diff(jnp.sort(jax.random.categorical(keys[0], samples["logits"]))) != 0).sum(
-            -1
-        ) + 1
+        labels = jax.random.categorical(jax.random.key(0), samples["logits"])
+        return (jnp.diff(jnp.sort(labels)) != 0).sum(-1) + 1
 
     if name == "plain":
         run = under_mcmc(NUTS(_plain), occupied, data[:, 0], 20)
@@ -68,7 +66,13 @@ def _rate(name: str) -> str:
         run = under_mcmc(
             dpjax.models.MixtureKernel(data, family=family), lambda s: s["num_clusters"], **options
         )
-    cold, *timings = (timed(lambda: run(key)) for key in (keys[0], *keys))
+    return run
+
+
+def _rate(name: str) -> str:
+    """ESS of K a CPU second with warm-up counted, over three keys; compilation is given apart."""
+    run, keys = _sampler(name), jax.random.split(jax.random.key(0), 3)
+    cold, *timings = (timed(lambda: run(key), clock=time.process_time) for key in (keys[0], *keys))
     rates = [ess(counts) / seconds for seconds, counts in timings]
     return (
         f"{np.mean(rates):,.0f} ESS/s ({min(rates):,.0f} to {max(rates):,.0f}); "
