@@ -12,6 +12,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from dpjax.columns.scales import thinned
 from dpjax.core import checks, device
 from dpjax.core.band import Band
+from dpjax.core.wording import option
 from dpjax.families import host
 from dpjax.mixture.shares import log_gammas
 from dpjax.mixture.strata import Stratification
@@ -77,7 +78,7 @@ class ModelFit(Fit):
 
         Sites that end in "_decentered", and those of over 64 entries, are left out.
         """
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for name, values in self.samples.items():
             axes, shape = self.axes.get(name, ()), values.shape[2:]
             is_shared = not any(axis.startswith(COMPONENT) or axis == "row" for axis in axes)
@@ -107,7 +108,7 @@ class ModelFit(Fit):
     def predict_proba(self, new: Any, *, loss: str | None = None, strata: Any = None) -> np.ndarray:
         """(rows, groups) probabilities, given that each new row belongs to one of the groups."""
         (x, codes), shares = self._new_rows(new, strata), self._shares(loss)
-        occupied = np.where(shares.any(2)[:, None], self._log_weights, -np.inf)
+        occupied = np.where(shares.max(2)[:, None] > 0, self._log_weights, -np.inf)
 
         def by_group(logs: np.ndarray) -> np.ndarray:
             if np.isneginf(peaks := logs.max((0, 2), keepdims=True)).any():
@@ -131,7 +132,9 @@ class ModelFit(Fit):
         if self.stratification is None:
             raise ValueError("proportions are for a model with strata")
         shares, logs = self._shares(loss), self._drawn("stratum_log_weights")
-        return Band.of(softmax(np.where(shares.any(2)[:, None], logs, -np.inf), 2) @ shares, level)
+        return Band.of(
+            softmax(np.where(shares.max(2)[:, None] > 0, logs, -np.inf), 2) @ shares, level
+        )
 
     def group_draws(self, *, loss: str | None = None) -> list[dict[str, np.ndarray]]:
         """For each group, posterior draws (first axis) of its "size" and its parameters.
@@ -174,7 +177,8 @@ class ModelFit(Fit):
 
     def problems(self) -> list[str]:
         """What speaks against relying on the draws, which results still hold, and what to do."""
-        found = [text] if (text := self._disagreement()) else []
+        absent = f" or {option('target_ess', 400)}"  # a remedy that `run_nuts` does not offer
+        found = [text.replace(absent, "")] if (text := self._disagreement()) else []
         if (share := self.samples["diverging"].mean()) > _DIVERGING_LIMIT:
             found.append(
                 f"{share:.1%} of the NUTS steps diverged, so the draws may be biased; raise "

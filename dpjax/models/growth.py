@@ -27,9 +27,32 @@ def growth_model(
 ) -> None:
     """Broken sticks on times in [0, 1], with classes, intercepts and slopes integrated out.
 
-    `prior` must be complete, like ``GrowthPrior.chin2019(2)`` or a fit's `prior`; it sets the
-    number of knots. Every subject is padded to the most visits, so this suits small cohorts.
-    The noise is Gaussian whatever its `outlier_rate`, and random knots' intervals are even.
+    For subject i, with the time that t has spent in each segment between the knots::
+
+        value = intercept_i + slopes_i · segments(t) + noise      intercept_i ~ Normal
+        slopes_i ~ Normal(m_i, S_i)      (m_i, S_i) ~ G ~ DP(concentration, prior.slopes)
+
+    Every subject is padded to the most visits, so this suits small cohorts; `fit_growth` is far
+    faster. The noise is Gaussian whatever the prior's `outlier_rate`.
+
+    Args:
+        subject, time, value: a long table, with one entry for each visit. The labels are those of
+            the distinct subjects, sorted.
+        prior: a complete one, like ``GrowthPrior.chin2019(2)`` or a fit's `prior`. It is in the
+            data's units, and sets the number of knots.
+        random_knots: whether each subject has its own knots, one in each of even intervals.
+        concentration, truncation, discount: as for `dp_mixture`.
+
+    >>> import jax
+    >>> def sites():
+    ...     model = numpyro.handlers.trace(numpyro.handlers.seed(growth_model, 0))
+    ...     visits = ["a", "a", "b"], [0.1, 0.9, 0.5], [1.0, 0.2, 0.7]
+    ...     trace = model.get_trace(*visits, GrowthPrior.chin2019(2), truncation=5)
+    ...     return trace["class_mean"]["value"]
+    >>> jax.eval_shape(sites).shape  # each class's mean slope in each segment
+    (5, 3)
+
+    Chin, Lee, Ryan, Kohn & Sisson (2019), arXiv:1909.07550.
     """
     if prior.by_level:
         raise ValueError("growth_model has classes of velocities only; its prior has by_level")

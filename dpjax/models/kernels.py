@@ -28,11 +28,24 @@ class KernelState(NamedTuple):
 
 
 class MixtureKernel(MCMCKernel):
-    """An exact mixture sampler for `MCMC`. Arguments are those of `fit_mixture`.
+    """An exact sampler of a Dirichlet-process mixture, as a kernel for NumPyro's `MCMC`.
 
-    `MCMC` cannot redo a stretch with more cluster slots. So the collapsed sampler gets one for
-    every row, and the slice sampler raises an error if `capacity` runs out. With
+    It needs no truncation. Its sites are "labels", "num_clusters", and "concentration" or
+    "num_components". `MCMC` cannot redo a stretch with more cluster slots, so the collapsed sampler
+    gets one for every row, and the slice sampler raises an error if they run out. With
     ``chain_method="vectorized"`` the collapsed sampler is fastest at multiples of 64 chains.
+
+    Args:
+        data, family, column_types, bounds, concentration, discount, process: as for `fit_mixture`.
+        method: "collapsed" or "slice"; "auto" picks one.
+        capacity: the slice sampler's cluster slots.
+
+    >>> kernel = MixtureKernel([-5.1, -4.9, 5.0, 5.2])
+    >>> state = kernel.init(jax.random.key(0), 0, None, (), {})  # as MCMC(kernel, ...).run does
+    >>> sorted(state.z), state.z["labels"].shape
+    (['concentration', 'labels', 'num_clusters'], (4,))
+
+    Neal (2000), Markov chain sampling methods for Dirichlet process mixture models, JCGS 9.
     """
 
     sample_field = "z"

@@ -58,6 +58,7 @@ def dp_mixture(data: Any, component: Callable[[int], Any], **process: Any) -> No
     if not checks.is_traced(data):
         table = data if hasattr(data, "columns") else np.reshape(data, (len(data), -1))
         columns, data = units.numbers(table)[1], np.asarray(data)
+        data = data[:, 0] if columns and len(columns) == 1 else data
 
     def components(count: int, x: Array) -> tuple[Any, Array]:
         law = component(count)
@@ -130,7 +131,8 @@ def student_t_mixture(data: Any, *, df: float = 4.0, **process: Any) -> None:
 
     Peel & McLachlan (2000), Robust mixture modelling using the t distribution, Stat. Comput. 10.
     """
-    x, df = _one_column("data", _without_strata(data, process)), checks.positive_number("df", df)
+    x, columns = _one_column("data", _without_strata(data, process))
+    df = checks.positive_number("df", df)
     z, centre, spread = units.standardized(x)
 
     def components(count: int, z: Array) -> tuple[Any, Array]:
@@ -140,7 +142,7 @@ def student_t_mixture(data: Any, *, df: float = 4.0, **process: Any) -> None:
         law = dist.StudentT(df, loc, scale)
         return law, law.log_prob(z)
 
-    _mix(Observed(x, None, centre, spread), z, _log_jacobian(x, spread), components, **process)
+    _mix(Observed(x, columns, centre, spread), z, _log_jacobian(x, spread), components, **process)
 
 
 def gamma_mixture(data: Any, **process: Any) -> None:
@@ -162,7 +164,7 @@ def gamma_mixture(data: Any, **process: Any) -> None:
     Hanson (2006), Modeling censored lifetime data using a mixture of gammas baseline, Bayesian
     Analysis 1.
     """
-    x = _one_column("data", _without_strata(data, process), 0)
+    x, columns = _one_column("data", _without_strata(data, process), 0)
     xp = checks.namespace(x)
     z, centre, spread = units.standardized(xp.log(x))
 
@@ -173,7 +175,7 @@ def gamma_mixture(data: Any, **process: Any) -> None:
         law = dist.Gamma(shape, shape * jnp.exp(-spread * place), validate_args=False)
         return law, log_ratio_density(shape, spread * (z - place))
 
-    _mix(Observed(x, None, 0.0, xp.exp(centre)), z, -xp.log(x).sum(), components, **process)
+    _mix(Observed(x, columns, 0.0, xp.exp(centre)), z, -xp.log(x).sum(), components, **process)
 
 
 def beta_mixture(data: Any, **process: Any) -> None:
@@ -198,7 +200,7 @@ def beta_mixture(data: Any, **process: Any) -> None:
     Kottas (2006), Dirichlet process mixtures of beta distributions, with applications to density
     and intensity estimation, ICML workshop on learning with nonparametric Bayesian methods.
     """
-    x = _one_column("data", _without_strata(data, process), 0, 1)
+    x, columns = _one_column("data", _without_strata(data, process), 0, 1)
     xp = checks.namespace(x)
     z, centre, spread = units.standardized(xp.log(x) - xp.log1p(-x))
 
@@ -213,7 +215,7 @@ def beta_mixture(data: Any, **process: Any) -> None:
             logs += log_ratio_density(shape, ratio)
         return dist.Beta(a, b, validate_args=False), logs
 
-    _mix(Observed(x), z, -(xp.log(x) + xp.log1p(-x)).sum(), components, **process)
+    _mix(Observed(x, columns), z, -(xp.log(x) + xp.log1p(-x)).sum(), components, **process)
 
 
 def random_effects_regression(y: Any, x: Any, group: Any, num_groups: int, **process: Any) -> None:
@@ -245,7 +247,7 @@ def random_effects_regression(y: Any, x: Any, group: Any, num_groups: int, **pro
     Kleinman & Ibrahim (1998), A semiparametric Bayesian approach to the random effects model,
     Biometrics 54.
     """
-    y, centre, spread = units.standardized(_one_column("y", y))
+    y, centre, spread = units.standardized(_one_column("y", y)[0])
     x, x_centre, x_spread = units.standardized(units.numbers(x, "x")[0])
     group = positions("group", group, num_groups := checks.count("num_groups", num_groups))
     if len(x) != len(y) or group.shape != y.shape:
@@ -334,8 +336,8 @@ def _log_jacobian(x: Any, scale: Any) -> Any:
 
 
 def _one_column(name: str, data: Any, low: float = -np.inf, high: float = np.inf) -> Any:
-    """(n,) numbers, strictly between the ends."""
-    x = units.numbers(data, name)[0]
+    """(n,) numbers, strictly between the ends, and the column's name if it has one."""
+    x, columns = units.numbers(data, name)
     if x.shape[1] > 1:
         raise ValueError(f"{name} must be one column, got the shape {x.shape}")
     if not checks.is_traced(x) and len(rows := np.flatnonzero((x <= low) | (x >= high))):
@@ -344,4 +346,4 @@ def _one_column(name: str, data: Any, low: float = -np.inf, high: float = np.inf
             f"{name} has {x[rows[0], 0]:g} at row {rows[0]} (rows count from 0); this model needs "
             f"values {wanted}"
         )
-    return x[:, 0]
+    return x[:, 0], columns

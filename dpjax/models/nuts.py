@@ -140,7 +140,8 @@ def _in_turn(chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
     compiled = jax.jit(chain)
 
     def run(starts: Any) -> Any:
-        each = (jax.tree.map(lambda a: a[i], starts) for i in range(len(starts[0])))
+        count = len(jax.tree.leaves(starts)[0])
+        each = (jax.tree.map(lambda a: a[i], starts) for i in range(count))
         runs = [jax.block_until_ready(compiled(start)) for start in each]
         return jax.jit(lambda *a: jax.tree.map(lambda *own: jnp.stack(own), *a))(*runs)
 

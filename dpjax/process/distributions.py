@@ -55,6 +55,18 @@ class StickScores(_Process):
     log(−b log(1 − V)). Scores are unconstrained and near unit scale at any concentration; for a
     Dirichlet process their law does not depend on it. There are `truncation` − 1 of them, and
     `log_weights` turns them into `truncation` log weights, which never underflow.
+
+    Args:
+        concentration: positive; an array gives a batch.
+        truncation: the number of weights, at least 2.
+        discount: in [0, 1); it broadcasts against `concentration`.
+
+    >>> sticks = StickScores(1.0, 3)
+    >>> halves = jnp.log(jnp.log(jnp.array([2.0, 2.0])))  # V = ½, twice
+    >>> jnp.exp(sticks.log_weights(halves)).round(3).tolist()
+    [0.5, 0.25, 0.25]
+
+    Ishwaran & James (2001), Gibbs sampling methods for stick-breaking priors, JASA 96.
     """
 
     support = constraints.real_vector
@@ -97,8 +109,22 @@ class StickScores(_Process):
 class StickBreaking(_Process):
     """The first `truncation` weights of a Dirichlet or Pitman–Yor process; they sum to 1.
 
-    A weight too small for its type is the smallest positive number. As a latent variable, use
-    `StickScores`.
+    ::
+
+        V_k ~ Beta(1 − discount, concentration + k × discount)      weight_k = V_k Π_{j<k} (1 − V_j)
+
+    The last takes all that is left. A weight too small for its type is the smallest positive
+    number. Use this to simulate, or for observed weights; as a latent variable, use `StickScores`.
+
+    Args:
+        concentration: positive; an array gives a batch.
+        truncation: the number of weights, at least 2.
+        discount: in [0, 1); it broadcasts against `concentration`.
+
+    >>> StickBreaking(1.0, 4).mean.tolist()
+    [0.5, 0.25, 0.125, 0.125]
+
+    Sethuraman (1994), A constructive definition of Dirichlet priors, Statistica Sinica 4.
     """
 
     support = constraints.simplex
@@ -122,6 +148,7 @@ class StickBreaking(_Process):
 
     @property
     def mean(self) -> Array:
+        """The expected weights."""
         a, b, _ = self._stick_shapes(self.event_shape[0] - 1)
         padding = [(0, 0)] * (b.ndim - 1)
         left = jnp.pad(jnp.cumprod(b / (a + b), -1), [*padding, (1, 0)], constant_values=1)
@@ -147,7 +174,23 @@ class _FirstAppearance(constraints.Constraint):
 
 
 class ChineseRestaurant(_Process):
-    """The partition of `num_draws` items, as labels 0, 1, ... in order of first appearance."""
+    """The partition of `num_draws` items, as labels 0, 1, ... in order of first appearance.
+
+    An item joins a cluster of m earlier ones with weight m − discount, and opens one beside K
+    others with weight concentration + discount × K.
+
+    Args:
+        concentration: positive; an array gives a batch.
+        num_draws: the number of items.
+        discount: in [0, 1); it broadcasts against `concentration`.
+
+    >>> law = ChineseRestaurant(1.0, 3)
+    >>> round(float(jnp.exp(law.log_prob(jnp.array([0, 0, 1])))), 3)  # 1 × 1/2 × 1/3
+    0.167
+
+    Pitman (1995), Exchangeable and partially exchangeable random partitions, Probability Theory
+    and Related Fields 102.
+    """
 
     support = _FirstAppearance()
 
@@ -178,7 +221,14 @@ class ChineseRestaurant(_Process):
 
 
 class LogGamma(Distribution):
-    """The logarithm of a unit-rate gamma variable."""
+    """The logarithm of a unit-rate gamma variable, whose shape is `concentration`.
+
+    Its log density is concentration × x − exp(x) − log Γ(concentration). It stays finite at shapes
+    so small that the gamma variable itself would be zero.
+
+    >>> round(float(LogGamma(1.0).log_prob(0.0)), 3)
+    -1.0
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {"concentration": constraints.positive}  # type: ignore[misc]
     support = constraints.real
@@ -195,7 +245,14 @@ class LogGamma(Distribution):
 
 
 def log_ratio_density(shape: Array, log_ratio: Any) -> Array:
-    """The log density of log(X / E[X]) for a gamma variable X. Large shapes do not cancel in it."""
+    """The log density of log(X / E[X]) for a gamma variable X. Large shapes do not cancel in it.
+
+    With r = `log_ratio` it is shape × (log shape + r − exp(r)) − log Γ(shape), by Stirling's series
+    where `shape` is 10 or more.
+
+    >>> round(float(log_ratio_density(jnp.float32(2e6 * math.pi), 0.0)), 3)  # log 1,000
+    6.908
+    """
     small, large = jnp.where(shape < 10, shape, 1), jnp.where(shape < 10, 10, shape)
     stirling = jnp.log(large / (2 * math.pi)) / 2 - (1 - 1 / (30 * large**2)) / (12 * large)
     height = jnp.where(shape < 10, small * (jnp.log(small) - 1) - gammaln(small), stirling)

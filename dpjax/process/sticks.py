@@ -22,6 +22,18 @@ class RandomDistributions:
 
     Weights sum to 1: the last atom, a fresh draw from the base, carries `remainder`, the mass of
     all the sticks left out. So each is within `remainder` of an exact draw in total variation.
+    `stick_breaking` makes them.
+
+    Attributes:
+        atoms: (sample, atom, ...), with the base's event shape last.
+        weights: (sample, atom).
+        remainder: (sample,).
+
+    >>> one = RandomDistributions(np.array([[3.0, 1.0]]), np.array([[0.25, 0.75]]), np.zeros(1))
+    >>> one.mean().tolist(), one.cdf([0, 1, 3]).tolist(), one.quantile(0.8).tolist()
+    ([1.5], [[0.0, 0.75, 1.0]], [3.0])
+
+    Ferguson (1973), A Bayesian analysis of some nonparametric problems, Annals of Statistics 1.
     """
 
     atoms: np.ndarray
@@ -29,7 +41,7 @@ class RandomDistributions:
     remainder: np.ndarray
 
     def mean(self) -> np.ndarray:
-        """Each distribution's mean."""
+        """Each distribution's mean, Σ_k weights[s, k] × atoms[s, k], of shape (sample, ...)."""
         return np.einsum("sk,sk...->s...", self.weights, self.atoms)
 
     def cdf(self, x: Any) -> np.ndarray:
@@ -41,11 +53,11 @@ class RandomDistributions:
         )
 
     def cdf_band(self, x: Any, *, level: float = 0.95) -> Band:
-        """The mean CDF at `x`, with its pointwise credible band."""
+        """The mean CDF at `x`, with a pointwise band that holds `level` of the samples."""
         return Band.of(self.cdf(x), level)
 
     def quantile(self, probability: Any) -> np.ndarray:
-        """Each distribution's quantiles, of shape (sample, *probability.shape)."""
+        """Each distribution's least atom whose CDF reaches `probability`: (sample, *its shape)."""
         q = checks.finite("probability", probability)
         if ((q < 0) | (q > 1)).any():
             raise ValueError(f"probability must lie in [0, 1], got {probability!r:.60}")
@@ -72,8 +84,34 @@ def stick_breaking(
 ) -> RandomDistributions:
     """Draw G from its prior or, given `observed` draws from G, from its posterior.
 
-    Sticks are broken until every sample leaves out at most `tolerance` of its mass. Their number
-    depends on the draws, so this runs on the host and not under `jit`.
+    ::
+
+        G = Σ_k V_k Π_{j<k} (1 − V_j) δ(atom_k)
+        V_k ~ Beta(1 − discount, concentration + k × discount)      atom_k ~ base
+
+    Given observations, their distinct values and the rest of G first share the mass by a Dirichlet.
+    The number of sticks depends on the draws, so this runs on the host and not under `jit`.
+
+    Args:
+        key: a JAX key.
+        concentration: a positive number. The larger it is, the nearer G is to its base.
+        base: a NumPyro distribution, or a `HierarchicalBase`.
+        num_samples: how many distributions to draw.
+        observed: earlier draws from G, along the first axis.
+        discount: the Pitman–Yor discount, in [0, 1).
+        tolerance: sticks are broken until every sample leaves out at most this much of its mass.
+
+    Returns:
+        `RandomDistributions`, with the atoms and weights of each sample.
+
+    >>> from numpyro.distributions import Normal
+    >>> drawn = stick_breaking(jax.random.key(0), 1.0, Normal(), observed=[10.0] * 9)
+    >>> round(float(drawn.mean().mean()))  # the base keeps a tenth of the mass
+    9
+
+    Sethuraman (1994), A constructive definition of Dirichlet priors, Statistica Sinica 4; the
+    posterior with a discount is from Pitman (1996), Some developments of the Blackwell–MacQueen
+    urn scheme.
     """
     rng, sigma = generator(key_words(key), "sticks"), checks.discount(discount)
     alpha = checks.positive_number("concentration", concentration)
