@@ -8,15 +8,16 @@ from typing import Any
 import jax
 import platformdirs
 
-from dpjax.app import runner, spelling
-from dpjax.app.config import Config, read_config
-from dpjax.app.folder import claimed, read_manifest, recorded_parts, refuse_as_input
-from dpjax.app.identity import manifest_of
-from dpjax.app.plan import make_parts, make_runs
+from dpjax.app.configs import spelling
+from dpjax.app.configs.config import Config, read_config
 from dpjax.app.printing import print_plan, print_report
-from dpjax.app.renaming import bring_up_to_date
-from dpjax.app.report import Report, write_report
+from dpjax.app.reports.report import Report, write_report
 from dpjax.app.results import Results, load_results
+from dpjax.app.runs import runner
+from dpjax.app.runs.folder import claimed, read_manifest, recorded_parts, refuse_as_input
+from dpjax.app.runs.identity import manifest_of
+from dpjax.app.runs.plan import make_parts, make_runs
+from dpjax.app.runs.renaming import bring_up_to_date
 from dpjax.core import forks
 from dpjax.core.wording import option, spelt_by
 
@@ -35,12 +36,12 @@ def run_config(
     if dry_run:
         parts = make_parts(config)
         print_plan(parts, make_runs(parts, {} if overwrite else recorded_parts(out)))
-    elif report := _run(config, out, overwrite, progress=True)[1]:
+    elif report := _run(config, out, overwrite, progress=None)[1]:
         print_report(report, out)
 
 
 def _run(
-    config: Config, out: Path, overwrite: bool, progress: bool
+    config: Config, out: Path, overwrite: bool, progress: bool | None
 ) -> tuple[Results, Report | None]:
     """Check the whole plan, and run what is left of it. Only process 0 makes the report."""
     parts = make_parts(config)
@@ -69,10 +70,32 @@ def run_experiment(
     out: str | os.PathLike[str],
     *,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool | None = None,
     **replacements: Any,
 ) -> Results:
-    """`dpjax sweep` from Python. `replacements` take the place of the config's keys."""
+    """Run a config into a folder, as `dpjax sweep` does, and open the results.
+
+    A run that was interrupted continues from its checkpoints, and a finished one is only opened.
+    The folder gets the draws, summary.csv and report.html.
+
+    Args:
+        config: a TOML file, as in docs/config.md.
+        out: the folder. It may hold an earlier attempt at this run, but not another run.
+        overwrite: start again, and replace whatever results the folder holds.
+        progress: as in `fit_mixture`.
+        replacements: take the place of the config's keys, such as ``seed=1``.
+
+    Returns:
+        The results, as `load_results` gives them.
+
+    >>> import dpjax, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     config = pathlib.Path(folder, "urns.toml")
+    ...     _ = config.write_text('kind = "urn"\\nconcentration = [1, 10]\\nkeep_urns = 0')
+    ...     table = dpjax.run_experiment(config, folder, num_draws=100).table
+    >>> table["exact_num_clusters"].round(1).tolist()
+    [5.2, 24.4]
+    """
     forks.refuse()
     with spelt_by(spelling.of_command(None)):
         checked = dataclasses.replace(read_config(Path(config), **replacements), command=None)

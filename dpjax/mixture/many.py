@@ -15,10 +15,17 @@ from dpjax.core.random import key_words
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run, execute, place
 from dpjax.families.base import Family
-from dpjax.mixture.api import automatic_method, checked_mixture, problem_of, refuse_tracers
+from dpjax.mixture.api import (
+    automatic_method,
+    checked_mixture,
+    problem_of,
+    refuse_tracers,
+    with_strata,
+)
 from dpjax.mixture.fit import MixtureFit
 from dpjax.process.pitman_yor import chosen
 from dpjax.process.prior import PartitionPrior
+from dpjax.results import display, overview
 from dpjax.results.diagnostics import ConvergenceWarning
 from dpjax.samplers.kernel import CELLS
 from dpjax.samplers.state import PADDING
@@ -29,7 +36,18 @@ _FEWEST_CHAINS = 4
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MixtureFits(Sequence[MixtureFit]):
-    """The result of `fit_mixtures`. `fits[i]` is the `MixtureFit` of data set i."""
+    """The result of `fit_mixtures`: a sequence with the `MixtureFit` of each data set.
+
+    Attributes:
+        samples: the fits' samples, stacked into arrays of shape (data set, chain, draw, ...).
+
+    >>> import dpjax, jax, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> datasets = [rng.normal(size=n) for n in (30, 45, 50)]
+    >>> fits = dpjax.fit_mixtures(jax.random.key(0), datasets, num_chains=4)
+    >>> [len(fit.data) for fit in fits], len(fits[1:])
+    ([30, 45, 50], 2)
+    """
 
     fits: tuple[MixtureFit, ...]
 
@@ -41,6 +59,9 @@ class MixtureFits(Sequence[MixtureFit]):
 
     def __repr__(self) -> str:
         return f"<MixtureFits of {len(self):,} data sets>"
+
+    def _repr_html_(self) -> str | None:
+        return display.or_plain(overview.many_as_html, self.fits)
 
     @functools.cached_property
     def samples(self) -> Mapping[str, np.ndarray]:
@@ -66,7 +87,7 @@ class _Stacked(Mapping[str, np.ndarray]):
     def _stacked(self, name: str) -> np.ndarray:
         parts = [fit.samples[name] for fit in self._fits]
         shape = np.max([part.shape for part in parts], 0)
-        out = np.full((len(parts), *shape), PADDING, parts[0].dtype)
+        out = np.full((len(parts), *shape), PADDING * (parts[0].dtype != bool), parts[0].dtype)
         for own, part in zip(out, parts, strict=True):
             own[*map(slice, part.shape)] = part
         return out
@@ -82,9 +103,11 @@ def fit_mixtures(
     concentration: Any = None,
     discount: float = 0.0,
     process: PartitionPrior | None = None,
+    strata: Any = None,
+    stratum_concentration: Any = None,
     method: str = "auto",
     device: str = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> MixtureFits:
     """Fit one model to each of many data sets, which may differ in length.
@@ -95,10 +118,14 @@ def fit_mixtures(
     Args:
         key: a JAX key.
         datasets: tables as `fit_mixture` takes them, or an array whose first axis is the data set.
+        strata: the name of a column in every table, or the strata of each data set in turn.
 
     The options are those of `fit_mixture`. What the family leaves out is set from each data set.
     All get the same method and numbers of chains and draws; by default the usual chains are shared
     out, with at least 4 for each. One `ConvergenceWarning` names the fits whose chains disagree.
+
+    Returns:
+        `MixtureFits`, in the order of the data sets.
 
     >>> import dpjax, jax, numpy as np
     >>> rng = np.random.default_rng(0)
@@ -115,10 +142,15 @@ def fit_mixtures(
     key_words(key)
     keys = jax.vmap(functools.partial(jax.random.fold_in, key))(np.arange(count))
     process, asked = chosen(process, concentration, discount), Length.taken_from(options)
-    mixtures = []
-    for index, data in enumerate(datasets):
+    process, mixtures = with_strata(process, strata, stratum_concentration), []
+    strata = [strata] * count if strata is None or isinstance(strata, str) else list(strata)
+    if len(strata) != count:
+        raise ValueError(
+            f"strata must be a column's name, or have an entry for each of the {count:,} data sets"
+        )
+    for index, (data, own) in enumerate(zip(datasets, strata, strict=True)):
         try:
-            mixtures.append(checked_mixture(data, family, process, column_types, bounds))
+            mixtures.append(checked_mixture(data, family, process, column_types, bounds, own))
         except ValueError as error:
             raise ValueError(f"in data set {index}: {error}") from error
     if method == "auto":
