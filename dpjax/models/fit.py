@@ -14,6 +14,7 @@ from dpjax.core import checks, device
 from dpjax.core.band import Band
 from dpjax.core.wording import option
 from dpjax.families import host
+from dpjax.mixture.fit import _LARGE_EFFECT
 from dpjax.mixture.shares import log_gammas
 from dpjax.mixture.strata import Stratification
 from dpjax.models import components, units
@@ -45,7 +46,11 @@ class ModelFit(Fit):
     method takes `strata`, that is one stratum's name or one for each new row; None stands for a
     stratum that the fit has not seen.
 
-    `run_nuts` has an example.
+    >>> from dpjax import models
+    >>> data = np.array([91, 120, 103, 84, 110, 98, 1_150, 900, 1_020, 980])
+    >>> fit = models.run_nuts(jax.random.key(0), models.gamma_mixture, data, num_chains=2)
+    >>> fit.summary().num_groups, fit.predict([97, 1_200]).tolist()
+    (2, [0, 1])
     """
 
     model: str  #: its name
@@ -319,6 +324,15 @@ class ModelFit(Fit):
         x = (own.data - own.shift) / own.scale
         line = device.in_float64(components.on_the_line)(self.form, first, x)
         return None if line is None else units.standardized(line)[0]
+
+    def _strata_differ(self) -> bool:
+        own = self.stratification
+        if own is None or len(own.codes) != len(self._points):
+            return False
+        seen, codes = np.unique(own.codes, return_inverse=True)  # some may have no rows
+        return bool(
+            Stratification(codes, tuple(seen)).explained(self._points).max() > _LARGE_EFFECT
+        )
 
     def _probed_density(self) -> np.ndarray:
         if self.observed is None or self.form is None:

@@ -59,11 +59,15 @@ def run_nuts(
     Returns:
         A `ModelFit`. Warns with `ConvergenceWarning` if the chains disagree or diverge.
 
-    >>> from dpjax import models
-    >>> data = np.array([101, 99, 103, 98, 100, 102, 395, 402, 409, 398])
-    >>> fit = run_nuts(jax.random.key(0), models.gamma_mixture, data, num_chains=1)
-    >>> fit.partition().tolist(), fit.predict([97, 420]).tolist()
-    ([0, 0, 0, 0, 0, 0, 1, 1, 1, 1], [0, 1])
+    >>> import numpyro, numpyro.distributions as dist
+    >>> from dpjax.models import stick_breaking_prior, sum_out_labels
+    >>> def model(y, *, truncation):
+    ...     log_weights = stick_breaking_prior("sticks", 0.5, truncation)
+    ...     means = numpyro.sample("means", dist.Normal(0, 3).expand([truncation]))
+    ...     sum_out_labels("y", log_weights, dist.Normal(means).log_prob(y[:, None]))
+    >>> fit = run_nuts(jax.random.key(0), model, np.array([-3, -3.2, -2.9, 3, 3.1]), num_chains=2)
+    >>> fit.partition().tolist()
+    [0, 0, 0, 1, 1]
 
     Hoffman & Gelman (2014), The No-U-Turn sampler, JMLR 15; the bound is from Ishwaran & James
     (2001), Gibbs sampling methods for stick-breaking priors, JASA 96.
