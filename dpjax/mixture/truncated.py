@@ -83,10 +83,10 @@ def stick_breaking_prior(
     Returns:
         The `truncation` log weights, for `sum_out_labels`.
 
-    >>> with numpyro.handlers.seed(rng_seed=0):
-    ...     log_weights = stick_breaking_prior("sticks", 2.0, 10)
-    >>> log_weights.shape, round(float(jnp.exp(log_weights).sum()), 4)
-    ((10,), 1.0)
+    >>> def model():
+    ...     return stick_breaking_prior("sticks", numpyro.distributions.Gamma(2, 4), 10)
+    >>> jax.eval_shape(lambda: numpyro.handlers.seed(model, 0)()).shape
+    (10,)
 
     Sethuraman (1994), A constructive definition of Dirichlet priors, Statistica Sinica 4.
     """

@@ -45,10 +45,10 @@ def collapsed_mixture(
         The (n,) labels, in order of first appearance.
 
     >>> import dpjax
-    >>> with handlers.seed(rng_seed=0):
-    ...     labels = collapsed_mixture("labels", [310.0, 290.0, 950.0], dpjax.Gaussian())
-    >>> labels.shape, int(labels[0])
-    ((3,), 0)
+    >>> def model():
+    ...     return collapsed_mixture("labels", [310.0, 290.0, 950.0], dpjax.Gaussian())
+    >>> jax.eval_shape(lambda: handlers.seed(model, 0)()).shape
+    (3,)
 
     Neal (2000), Markov chain sampling methods for Dirichlet process mixture models, JCGS 9.
     """

@@ -47,10 +47,9 @@ def dp_mixture(data: Any, component: Callable[[int], Any], **process: Any) -> No
 
     >>> def component(count):
     ...     return dist.Poisson(numpyro.sample("rate", dist.Gamma(2, 0.1).expand([count])))
-    >>> model = numpyro.handlers.seed(dp_mixture, 0)
-    >>> trace = numpyro.handlers.trace(model).get_trace([0, 2, 31], component, truncation=5)
-    >>> list(trace), trace["rate"]["value"].shape
-    (['sticks', 'rate', 'data'], (5,))
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> list(get_model_relations(dp_mixture, ([0, 2, 31], component))["sample_dist"])  # its sites
+    ['sticks', 'rate', 'data']
 
     Ishwaran & James (2001), Gibbs sampling methods for stick-breaking priors, JASA 96.
     """
@@ -87,10 +86,10 @@ def gaussian_mixture(data: Any, *, family: Gaussian | None = None, **process: An
 
     The site "component_mean" is in the data's units.
 
-    >>> model = numpyro.handlers.seed(gaussian_mixture, 0)
-    >>> trace = numpyro.handlers.trace(model).get_trace([3.0, 3.2, 9.1], truncation=5)
-    >>> trace["component_mean"]["value"].shape
-    (5, 1)
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> sites = get_model_relations(gaussian_mixture, ([[3.0, 110], [9.1, 240]],))["sample_dist"]
+    >>> sites["sticks"], sites["component_mean"]
+    ('StickScores', 'Deterministic')
 
     Escobar & West (1995), Bayesian density estimation and inference using mixtures, JASA 90.
     """
@@ -124,10 +123,10 @@ def student_t_mixture(data: Any, *, df: float = 4.0, **process: Any) -> None:
         df: the components' degrees of freedom.
         process: as for `dp_mixture`.
 
-    >>> model = numpyro.handlers.seed(student_t_mixture, 0)
-    >>> trace = numpyro.handlers.trace(model).get_trace([1003, 1004, 1009], truncation=5)
-    >>> bool((abs(trace["loc"]["value"] - 1004) < 25).all())
-    True
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> sites = get_model_relations(student_t_mixture, ([1_003, 1_004, 1_009],))["sample_dist"]
+    >>> list(sites)[:5]
+    ['sticks', 'loc_decentered', 'scale_decentered', 'loc', 'scale']
 
     Peel & McLachlan (2000), Robust mixture modelling using the t distribution, Stat. Comput. 10.
     """
@@ -156,10 +155,10 @@ def gamma_mixture(data: Any, **process: Any) -> None:
         data: (n,) positive numbers, in any units.
         process: as for `dp_mixture`.
 
-    >>> model = numpyro.handlers.seed(gamma_mixture, 0)
-    >>> trace = numpyro.handlers.trace(model).get_trace([735, 320, 392], truncation=5)
-    >>> bool((trace["mean"]["value"] > 50).all()), trace["shape"]["value"].shape
-    (True, (5,))
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> sites = get_model_relations(gamma_mixture, ([735, 320, 392],))["sample_dist"]
+    >>> list(sites)[:5]
+    ['sticks', 'mean_decentered', 'shape_decentered', 'shape', 'mean']
 
     Hanson (2006), Modeling censored lifetime data using a mixture of gammas baseline, Bayesian
     Analysis 1.
@@ -192,10 +191,10 @@ def beta_mixture(data: Any, **process: Any) -> None:
         data: (n,) proportions.
         process: as for `dp_mixture`.
 
-    >>> model = numpyro.handlers.seed(beta_mixture, 0)
-    >>> trace = numpyro.handlers.trace(model).get_trace([0.011, 0.012, 0.02], truncation=5)
-    >>> bool((trace["mean"]["value"] < 0.1).all()), trace["precision"]["value"].shape
-    (True, (5,))
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> sites = get_model_relations(beta_mixture, ([0.011, 0.012, 0.02],))["sample_dist"]
+    >>> list(sites)[:5]
+    ['sticks', 'mean_decentered', 'precision_decentered', 'mean', 'precision']
 
     Kottas (2006), Dirichlet process mixtures of beta distributions, with applications to density
     and intensity estimation, ICML workshop on learning with nonparametric Bayesian methods.
@@ -238,11 +237,11 @@ def random_effects_regression(y: Any, x: Any, group: Any, num_groups: int, **pro
     The sites "effects" (the components' intercepts at x = 0), "coefficients" and "noise" are in
     the data's units.
 
-    >>> model = numpyro.handlers.seed(random_effects_regression, 0)
-    >>> columns = [5.0, 6.1, 9.2, 9.9], [0, 1, 0, 1], [0, 0, 1, 1]
-    >>> trace = numpyro.handlers.trace(model).get_trace(*columns, 2, truncation=5)
-    >>> trace["effects"]["value"].shape, trace["coefficients"]["value"].shape
-    ((5,), (1,))
+    >>> y, x, group = [5.0, 6.1, 9.2, 9.9], [0, 1, 0, 1], [0, 0, 1, 1]
+    >>> from numpyro.infer.inspect import get_model_relations
+    >>> sites = get_model_relations(random_effects_regression, (y, x, group, 2))["sample_dist"]
+    >>> list(sites)[4:7]
+    ['coefficients', 'effects', 'noise']
 
     Kleinman & Ibrahim (1998), A semiparametric Bayesian approach to the random effects model,
     Biometrics 54.

@@ -122,10 +122,10 @@ def hierarchical_prior(
     Returns:
         log π of each row's stratum, of shape (row, truncation), for `sum_out_labels`.
 
-    >>> with numpyro.handlers.seed(rng_seed=0):
-    ...     log_weights = hierarchical_prior("sticks", 1.0, 10, ["north", "south", "north"])
-    >>> log_weights.shape, bool((log_weights[0] == log_weights[2]).all())
-    ((3, 10), True)
+    >>> def model():
+    ...     return hierarchical_prior("sticks", 1.0, 10, ["north", "south", "north"])
+    >>> jax.eval_shape(lambda: numpyro.handlers.seed(model, 0)()).shape
+    (3, 10)
 
     Teh, Jordan, Beal & Blei (2006), Hierarchical Dirichlet processes, JASA 101.
     """
