@@ -18,6 +18,8 @@ from scipy.special import expit, logsumexp, softmax
 
 import dpjax
 from dpjax import models
+from dpjax.mixture.strata import Stratification
+from dpjax.models.components import Form, Observed
 from dpjax.models.strata import DirichletScores
 from dpjax.results import files
 
@@ -181,6 +183,18 @@ def test_the_hierarchical_prior_of_partitions(key):
 def test_bad_input(key, model, args, options, words):
     with pytest.raises(ValueError, match=words):
         models.run_nuts(key, model, *args, **options)
+
+
+def test_strata_that_differ_keep_clusters_that_overlap():
+    labels = np.arange(200) % 2
+    x, each = np.random.default_rng(0).normal(1.5 * labels), np.ones((1, 8, 1))
+    samples = {"labels": each.astype(int) * labels, "components.loc": each * [0, 1.5]}
+    fields = {"samples": samples, "site_axes": {"labels": ("row",), "components.loc": ("k",)}}
+    fields |= {"stride": 1, "method": "nuts", "process": dpjax.PitmanYor(), "provenance": {}}
+    fit = functools.partial(models.ModelFit, model="m", observed=Observed(x), form=Form("Normal"))
+    for codes, count in ((np.arange(200) // 100, 1), (2 * labels, 2)):  # one may have no rows
+        strata = Stratification(codes, (0, 1, 2))
+        assert fit(stratification=strata, **fields).partition().max() + 1 == count
 
 
 @slow

@@ -330,9 +330,7 @@ class ModelFit(Fit):
         if own is None or len(own.codes) != len(self._points):
             return False
         seen, codes = np.unique(own.codes, return_inverse=True)  # some may have no rows
-        return bool(
-            Stratification(codes, tuple(seen)).explained(self._points).max() > _LARGE_EFFECT
-        )
+        return bool(Stratification(codes, tuple(seen)).explained(self._points) > _LARGE_EFFECT)
 
     def _probed_density(self) -> np.ndarray:
         if self.observed is None or self.form is None:
