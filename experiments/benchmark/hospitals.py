@@ -37,7 +37,7 @@ def main() -> None:
     print(nuts.summary(), f"{diverged.sum()} of {diverged.size:,} steps diverged", sep="\n")
     print(f"{seconds:.0f} CPU seconds, with compilation\n")
     exact = dpjax.fit_mixture(
-        key, table, **model, num_chains=32, num_warmup=1_500, num_samples=2_000
+        key, table, **model, method="collapsed", num_chains=32, num_warmup=3_000, num_samples=6_000
     )
     print(exact.summary(), "\nTotal variation between the predictive densities:", sep="\n")
 
