@@ -17,7 +17,6 @@ import dpjax
 from dpjax import models
 from dpjax.mixture.truncated import new_places
 from dpjax.process.prior import Seating
-from dpjax.results import files
 
 slow = pytest.mark.slow
 DISTRIBUTIONS = [models.StickScores, models.StickBreaking, models.ChineseRestaurant]
@@ -192,7 +191,7 @@ def test_run_nuts_raises_the_truncation_and_matches_enumeration(key, name, tmp_p
         exact.features(run.samples["labels"]), exact.posterior(marginal, 7, 0.8)[0], 0.03
     )
     run.save(tmp_path / "fit.nc")
-    loaded = models.ModelFit.from_datatree(files.read_tree(tmp_path / "fit.nc"))
+    loaded = dpjax.load(tmp_path / "fit.nc")
     again = exact.log_evidence(lambda rows: marginal([row % 7 for row in rows]), 8, (0.8, 0.0))
     expected = again - exact.log_evidence(marginal, 7, (0.8, 0.0))  # of a row like the first
     assert loaded.log_density(data[0]) == pytest.approx([expected], abs=0.1)

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas
 import pytest
+from matplotlib.figure import Figure
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, HMCGibbs
 from numpyro.infer.util import log_density
@@ -21,7 +22,6 @@ from dpjax import models
 from dpjax.mixture.strata import Stratification
 from dpjax.models.components import Form, Observed
 from dpjax.models.strata import DirichletScores
-from dpjax.results import files
 
 slow = pytest.mark.slow
 STRATA = np.array([0, 1, 0, 0, 2, 1, 1])
@@ -221,7 +221,7 @@ def test_strata_match_enumeration(key, learned, tmp_path):
         return
 
     fit.save(tmp_path / "fit.nc")
-    loaded = models.ModelFit.from_datatree(files.read_tree(tmp_path / "fit.nc"))
+    loaded = dpjax.load(tmp_path / "fit.nc")
     new = pandas.DataFrame({"x": data[7, 0], "site": ["a", "b", "c", None]})
     every = [exact.franchise_log_joint(marginal, np.append(STRATA, j), *theirs) for j in range(4)]
     expected = np.array([logsumexp(own[0]) for own in every]) - logsumexp(logs)
@@ -273,6 +273,8 @@ def test_fits_in_other_units_are_the_same(key):
     density = np.exp(fit.log_density(grid))
     assert 10 * density.sum() == pytest.approx(1, abs=2e-3)
     np.testing.assert_allclose(small.density(grid / 500).mean, 500 * density, rtol=1e-3)
+    x, y = dpjax.plots.density(fit, Figure().subplots()).lines[0].get_data()
+    np.testing.assert_allclose(y, np.exp(fit.log_density(x)))
     with pytest.raises(ValueError, match="no group can hold"):
         fit.predict([-1.0])
 
@@ -289,7 +291,7 @@ def test_components_that_a_file_cannot_hold(key, tmp_path):
     density = fit.density(np.arange(-0.99, 12, 0.02)).mean
     assert 0.02 * density.sum() == pytest.approx(1, abs=5e-3)
     fit.save(tmp_path / "fit.nc")
-    loaded = models.ModelFit.from_datatree(files.read_tree(tmp_path / "fit.nc"))
+    loaded = dpjax.load(tmp_path / "fit.nc")
     assert loaded.groups().query("parameter == 'loc'")["median"].max() == pytest.approx(
         4.1, abs=0.3
     )

@@ -33,7 +33,7 @@ def density(
     For categories, levels and counts it is their probability.
 
     Args:
-        fit: a mixture.
+        fit: a mixture; from `run_nuts`, one of a single column. Its default stratum is a new one.
         ax: where to draw; by default a new figure.
         column: a name or a position.
         level: of the pointwise credible band, or None for no band.
@@ -51,6 +51,10 @@ def density(
     'waiting'
     >>> plt.close()
     """
+    if fit.kind == "model":
+        if by_group or column:
+            raise ValueError("column and by_group are for a fit from fit_mixture")
+        return _of_model(fit, ax, level, strata, histogram, color, label)
     j = style.position(fit, column)
     one, seen = fit.marginal(j), ~np.isnan(fit.data[:, j])
     values = fit._codes[seen, j]
@@ -75,6 +79,34 @@ def density(
         style.draw_band(ax, grid, one.density(points, level=level, strata=strata), color, label)
     if by_group and len(values):
         _stack_groups(ax, values, fit.partition()[seen], np.bincount(fit.partition()), bins)
+    return ax
+
+
+def _of_model(
+    fit: Any, ax: Axes | None, level: Any, strata: Any, histogram: bool, color: Any, label: Any
+) -> Axes:
+    """The density of a fit from `run_nuts`, over the range of its data."""
+    observed = fit._mixture()[0]
+    if observed.data[0].size > 1:
+        raise ValueError("a model's density can be drawn only for data of one column")
+    values, is_discrete = observed.data.ravel(), fit._positions is None
+    grid = np.linspace(values.min(), values.max(), 256)
+    if is_discrete := is_discrete and not (values % 1).any():
+        grid = np.unique(grid.round())
+    band = fit.density(grid, level=level or 0.5, strata=strata)
+    name = observed.columns[0] if observed.columns else "value"
+    ax = style.axes(ax, name, "probability" if is_discrete else "density")
+    if strata is not None:
+        values = values[fit.stratification.codes == fit.stratification.codes_for(strata, 1)]
+    if histogram and len(values):
+        bins = (
+            np.append(grid, grid[-1] + 1) - 0.5 if is_discrete else _edges(values, *grid[[0, -1]])
+        )
+        ax.stairs(*np.histogram(values, bins, density=True), fill=True, color=style.FAINT, zorder=0)
+    if level is None:
+        ax.plot(grid, band.mean, color=color, label=label)
+    else:
+        style.draw_band(ax, grid, band, color, label)
     return ax
 
 

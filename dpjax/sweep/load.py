@@ -9,7 +9,7 @@ from dpjax.sweep.result import FITS, Sweep
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `MixtureFit`, `GrowthFit` or `Sweep` in a file; for urns, their labelled tree.
+    """The `MixtureFit`, `GrowthFit`, `ModelFit` or `Sweep` in a file; for urns, their tree.
 
     The file holds only arrays and JSON, so loading it never runs code. Files of every earlier
     release open too.
@@ -31,6 +31,10 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def from_tree(tree: Any) -> Any:
     """The result that a tree stands for."""
+    if tree.attrs["kind"] == "model":
+        from dpjax.models.fit import ModelFit  # NumPyro is slow to import
+
+        return ModelFit.from_datatree(tree)
     if tree.attrs["kind"] not in FITS:
         return tree
     return (Sweep if tree.attrs.get("swept") else FITS[tree.attrs["kind"]]).from_datatree(tree)
