@@ -1,5 +1,7 @@
 """The accelerator's forms against exact answers: on a GPU where there is one, else on the CPU."""
 
+import sys
+
 import exact
 import jax
 import numpy as np
@@ -18,7 +20,11 @@ from dpjax.families import host
 from dpjax.growth.api import growth_problem
 from dpjax.mixture.api import mixture_problem
 from dpjax.samplers import labels as label_tools, slots
+from dpjax.samplers.moves import split_merge
 from dpjax.samplers.state import Model
+from experiments.benchmark import waits
+from experiments.benchmark.programs import Job
+from experiments.benchmark.tools import isolated
 
 slow = pytest.mark.slow
 #: Many short chains, which cost a GPU no more than one.
@@ -141,3 +147,44 @@ def test_running_out_of_slots_changes_no_draw():
         draws.append(run.execute()[0].samples["labels"])
         assert run.batches[0].kernel.capacity == 48
     np.testing.assert_array_equal(*draws)
+
+
+@pytest.mark.parametrize("capacity", [32, 33])
+def test_labels_are_renumbered_in_order(capacity):
+    labels = np.random.default_rng(0).integers(-1, capacity, size=(20, 50), dtype=np.int32)
+    labels[0], labels[1, :25], labels[2, ::2] = -1, 0, capacity - 1
+    found, counts, _ = jax.jit(label_tools.renumbered, static_argnums=1)(labels, capacity)
+    for own, new, count in zip(labels.T, np.transpose(found), counts, strict=True):
+        distinct, rank = np.unique(own, return_inverse=True)
+        np.testing.assert_array_equal(new, rank - 1)
+        assert count == len(distinct) - 1
+
+
+@slow
+@pytest.mark.parametrize(("long", "num_stages"), [(999, 1), (9, 2)])
+def test_splits_and_merges_in_many_blocks(long, num_stages, monkeypatch):
+    """The other exact tests have few blocks, which need no loop. Here 24 rows span three."""
+    edges = np.array([0, 2, 6, 20, 64], np.int32)
+    monkeypatch.setattr(split_merge, "_block_edges", lambda *_: edges)
+    monkeypatch.setattr(split_merge, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(split_merge, "_LONG_BLOCK", long)
+    assert len(split_merge._stages(np.diff(edges))) == num_stages + 1
+    data, family = np.arange(24) % 3 == 0, dpjax.Bernoulli(pseudocount=0.15)
+    # A kernel of its own, so that the program is compiled with these blocks.
+    moves = {"gibbs": False, "capacity": 40 + num_stages}
+    fit = sample(data, family, "collapsed", 0.8, 0.1, Length(128, 200, 1_000), **moves)
+    expected = softmax(exact.log_binary_counts(16, 8, 0.15, 0.8, 0.1))
+    exact.assert_means(fit.samples["num_clusters"][..., None] == np.arange(25), expected, 0.02)
+
+
+@slow
+def test_the_slice_samplers_start_fetches_nothing_from_the_card():
+    if sys.version_info < (3, 12):
+        pytest.skip("counting NumPy's reads needs Python 3.12")
+    with waits.noted() as seen:
+        array = jax.numpy.zeros((), np.float32)
+        np.asarray(array), float(array), jax.device_get(array), jax.block_until_ready(array)
+    assert seen[array.device] == [4, 4, 4, 0]
+    card, host = isolated(waits.start, Job("slice", 2_000, 2, 2))
+    assert card == [0]  # for the labels of both chains
+    assert sum(host) > 0

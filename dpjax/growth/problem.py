@@ -74,7 +74,7 @@ class GrowthProblem(Problem):
         return (signature(model, model.process), self.random_knots) if device.is_wide() else None
 
     def capacity(self, process: PartitionPrior) -> int:
-        return capacity_for(process, self.n, 32 if self.n < 200 else 64)
+        return capacity_for(process, self.n, 32 if self.n < 200 or device.is_wide() else 64)
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return GrowthKernel(capacity, self.random_knots)

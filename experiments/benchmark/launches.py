@@ -15,6 +15,7 @@ from dpjax.core import device
 from dpjax.engine import driver
 from dpjax.process import urn
 from dpjax.samplers import starts, variational
+from experiments.benchmark import waits
 from experiments.benchmark.programs import JOBS, MILLION, URNS, Job
 from experiments.benchmark.tools import Missing, isolated
 
@@ -78,6 +79,14 @@ def _parsed(text: str) -> dict[str, dict[str, _Instruction]]:
     }
 
 
+def _update(fusion: dict[str, _Instruction]) -> int | None:
+    """The bytes that a fusion writes, if it ends by writing them into a larger array."""
+    *_, last = fusion.values()
+    while last.operation == "bitcast":
+        last = fusion[last.operands[0]]
+    return fusion[last.operands[1]].size if last.operation == "dynamic-update-slice" else None
+
+
 def _counts(module: dict[str, dict[str, _Instruction]], name: str = "ENTRY") -> Counter[str]:
     """A loop whose length the data decide counts once, and as a round trip to the host."""
     total: Counter[str] = Counter()
@@ -94,9 +103,11 @@ def _counts(module: dict[str, dict[str, _Instruction]], name: str = "ENTRY") -> 
         elif not _NO_KERNEL.fullmatch(own.operation):
             inside = {i.operation for c in called for i in module[c].values()} | {own.operation}
             read, written = sorted(module[name][o].size for o in own.operands), own.size
-            if "dynamic-update-slice" in inside:  # the largest operand is updated in place
-                written = sum(read := read[:-1])
-            elif inside & {"gather", "dynamic-slice"}:  # of which only a part is read
+            update = _update(module[called[0]]) if own.operation == "fusion" else None
+            if update is not None and written in read:  # that operand is updated in place
+                read.remove(written)
+                written = update
+            if inside & {"gather", "dynamic-slice"}:  # of which only a part is read
                 read = [min(size, 2 * written) for size in read]
             total.update(launches=1, bytes=sum(read) + written)
     return total
@@ -170,3 +181,5 @@ def _all() -> None:
 def launches() -> None:
     """Launches, bytes, round trips and peak memory, beside the memory that the guards allow for."""
     isolated(_all, cores=64)
+    for where, own in zip(("card", "CPU"), isolated(waits.start, MILLION, cores=64), strict=True):
+        print(f"{MILLION}, the start: {len(own):,} waits for the {where}, {sum(own) / 1e6:,.1f} MB")

@@ -126,5 +126,5 @@ def labels_by(choose: Callable[..., Any], model: Model, natural: SlotVectors, to
         return put(labels, start, own), logits
 
     buffer = None if is_wide() else jnp.zeros((capacity, lanes * size), x.dtype)
-    start = jnp.zeros((n, lanes), jnp.int32), buffer
+    start = jnp.full((n, lanes), PADDING, jnp.int32), buffer
     return lax.fori_loop(0, -(-model.rows_to_visit // size), block, start)[0]

@@ -14,6 +14,7 @@ split is the first try. Drawing another reallocates the two clusters, which no s
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from dpjax.samplers.moves.pairs import any_two
 from dpjax.samplers.state import Model, State
 
 _SIDES = np.array([False, True])[:, None, None]
+_FEW_BLOCKS, _LONG_BLOCK = 4, 8_192  #: see `_stages`
 
 
 class Blocks(NamedTuple):
@@ -160,9 +162,9 @@ def _allocate(
     """Grow the halves from their seeds: at random where `is_fresh`, and else as they are."""
     n, lanes = labels.shape
     edges, end = _block_edges(n, max(blocks.longest, 2), is_wide()), model.rows_to_visit
-    width = 1 if blocks.in_turn else int(np.diff(edges).max())
+    lengths = np.diff(edges)
 
-    def add(summary: Any, low: Array, high: Array, halves: _Halves) -> _Halves:
+    def add(summary: Any, low: Array, high: Array, width: int, halves: _Halves) -> _Halves:
         """Allocate the members among rows `low` to `high`, which lie in a window of `width`."""
         start = jnp.minimum(low, n - width)
         x = window(model.x, start, width, 1).astype(model.dtype)
@@ -188,16 +190,19 @@ def _allocate(
         sides = put(halves.sides, start, sides)
         return _Halves(halves.stats + added, halves.log_q + log_chance, sides)
 
-    def add_block(trip: Array, halves: _Halves) -> _Halves:
+    def add_block(width: int, trip: Array, halves: _Halves) -> _Halves:
         low, high = row(edges, trip), jnp.minimum(row(edges, trip + 1), end)
         summary = blocks.fused(model.family.summarize)(halves.stats)
         if blocks.in_turn:
-            return lax.fori_loop(low, high, lambda i, h: add(summary, i, i + 1, h), halves)
-        return add(summary, low, high, halves)
+            return lax.fori_loop(low, high, lambda i, h: add(summary, i, i + 1, 1, h), halves)
+        return add(summary, low, high, width, halves)
 
-    trips = len(edges) - 1 if is_wide() or model.length is None else (edges < end).sum()
-    start = _Halves(seeds, jnp.zeros(lanes, model.dtype), jnp.zeros_like(labels))
-    return lax.fori_loop(0, trips, add_block, start)
+    halves = _Halves(seeds, jnp.zeros(lanes, model.dtype), jnp.zeros_like(labels))
+    for first, last in itertools.pairwise(_stages(lengths)):
+        step = functools.partial(add_block, int(lengths[first:last].max()))
+        stop = last if is_wide() or model.length is None else (edges < end).sum()
+        halves = lax.fori_loop(first, stop, step, halves)
+    return halves
 
 
 def _with_weights(
@@ -278,3 +283,17 @@ def _block_edges(n: int, longest: int, are_few: bool) -> Any:
             min(edges[-1] + min(edges[-1] + first if are_few else edges[-1] // 4 + 2, longest), n)
         )
     return np.array(edges, np.int32)
+
+
+def _stages(lengths: np.ndarray) -> list[int]:
+    """Where the loop over blocks is cut. A stage pays for its longest block in every trip.
+
+    Each takes time to compile. On an accelerator a few blocks are worth a stage each, which then
+    needs no loop, and many are worth two if the last are long.
+    """
+    count, longest = len(lengths), lengths.max()
+    if is_wide() and count <= _FEW_BLOCKS:
+        return list(range(count + 1))
+    if is_wide() and longest >= _LONG_BLOCK:
+        return sorted({0, int(np.argmax(lengths > longest / 6)), count})
+    return [0, count]
