@@ -59,7 +59,7 @@ class GrowthProblem(Problem):
         self.draw_bytes = self.n * (2 + 16 * (size + 1))
         self.lane_bytes = 40 * (size + 3) * (len(cohort.time) + self.n * (size + 20))
         work = (self.n + len(cohort.time) / 30) * (size + 1)
-        self.cost = Cost(work * 1e-7, work * 3e-9, 200)
+        self.cost = Cost(work * 1e-7, work * 3e-9, 150)
         samples = int(np.clip(2e6 / self.n // 100 * 100, 400, 3_000))
         self.default_length = Length(
             num_chains=4,
@@ -74,7 +74,8 @@ class GrowthProblem(Problem):
         return (signature(model, model.process), self.random_knots) if device.is_wide() else None
 
     def capacity(self, process: PartitionPrior) -> int:
-        return capacity_for(process, self.n, 32 if self.n < 200 or device.is_wide() else 64)
+        least = 32 if self.n < 200 or device.is_wide() else 64  # a GPU pays for every slot
+        return capacity_for(process, self.n, least)
 
     def kernel(self, capacity: int, num_warmup: int = 0) -> Kernel:
         return GrowthKernel(capacity, self.random_knots)

@@ -34,7 +34,8 @@ def weighted_sums(weights: Array, terms: Array) -> Array:
         )
         own, terms = ("", terms[..., 0]) if is_shared else ("c", terms)
         return contract(f"kbnc,sbn{own}->bksc", weights, terms).sum(0)
-    if is_wide() and (len(terms) <= 6 if is_shared else weights.shape[2] >= 32):
+    few = 6 if weights.shape[2] > 1 else 16  # lanes that share the terms fill a product sooner
+    if is_wide() and (len(terms) <= few if is_shared else weights.shape[2] >= 32):
         return (weights[:, None] * terms).sum(2)  # as matrix products they would be tiny
     if is_shared:  # these need no transposed copy
         return contract("sn,knc->skc", terms[..., 0], weights).swapaxes(0, 1)
