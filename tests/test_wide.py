@@ -178,9 +178,8 @@ def test_splits_and_merges_in_many_blocks(long, num_stages, monkeypatch):
 
 
 @slow
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="NumPy's reads cannot be counted before")
 def test_the_slice_samplers_start_fetches_nothing_from_the_card():
-    if sys.version_info < (3, 12):
-        pytest.skip("counting NumPy's reads needs Python 3.12")
     with waits.noted() as seen:
         array = jax.numpy.zeros((), np.float32)
         np.asarray(array), float(array), jax.device_get(array), jax.block_until_ready(array)

@@ -171,7 +171,7 @@ def renumbered(labels: Labels, capacity: int) -> tuple[Labels, PerLane, PerSlot]
     sizes = cluster_sizes(labels, capacity)
     if is_wide() and capacity <= 32:  # the slots in use are the bits of one word
         own = jnp.where(labels < 0, 0, np.uint32(1) << labels.astype(jnp.uint32))
-        used = jnp.bitwise_or.reduce(own, 0)
+        used = jnp.bitwise_or.reduce(own, axis=0)
         below, count = (lax.population_count(a).astype(jnp.int32) for a in (used & (own - 1), used))
         return jnp.minimum(below, labels), count, sizes
     return *close_gaps(labels, sizes), sizes

@@ -179,7 +179,12 @@ def _all() -> None:
 
 
 def launches() -> None:
-    """Launches, bytes, round trips and peak memory, beside the memory that the guards allow for."""
+    """Launches, bytes, round trips and peak memory, beside the memory that the guards allow for.
+
+    Then the waits in the start of a large slice fit, with the bytes that they fetch.
+    """
     isolated(_all, cores=64)
     for where, own in zip(("card", "CPU"), isolated(waits.start, MILLION, cores=64), strict=True):
-        print(f"{MILLION}, the start: {len(own):,} waits for the {where}, {sum(own) / 1e6:,.1f} MB")
+        print(
+            f"{MILLION}, the start's waits for the {where}: {len(own):,}, {sum(own) / 1e6:,.1f} MB"
+        )

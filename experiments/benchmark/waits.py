@@ -1,7 +1,6 @@
 """How often the host waits for the card in a fit's start. A second CPU device stands in for it."""
 
 import contextlib
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -14,14 +13,14 @@ from dpjax.core import device, placement
 from dpjax.engine.length import Length
 from dpjax.engine.run import Run
 from experiments.benchmark.programs import Job
-from experiments.benchmark.tools import Missing
 
 
 @contextlib.contextmanager
 def noted() -> Iterator[dict[Any, list[int]]]:
-    """For each device, the bytes of every read of an array by the host, and 0 for every wait."""
-    if sys.version_info < (3, 12):
-        raise Missing("it needs Python 3.12, to see NumPy read an array")
+    """For each device, the bytes of every read of an array by the host, and 0 for every wait.
+
+    Before Python 3.12, which the suite needs anyway, it would miss NumPy's reads.
+    """
     kind: Any = type(jnp.zeros(()))
     waits: dict[Any, list[int]] = defaultdict(list)
 
