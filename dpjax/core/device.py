@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core import forks
+from dpjax.core.programs import Program
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,10 +50,12 @@ def host_device() -> Any:
         return jax.local_devices()[0]
 
 
-def tuned_jit(function: Callable[..., R], **options: Any) -> Callable[..., R]:
-    """`jax.jit` for a whole program, with the options that suit the device."""
-    on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
-    on_gpu = jax.jit(function, compiler_options=GPU_OPTIONS, **options)
+def tuned_jit(function: Callable[..., R], static_argnums: Any = ()) -> Callable[..., R]:
+    """`jax.jit` for a whole program, with the options that suit the device. It is kept on disk."""
+    on_cpu, on_gpu = (
+        Program(function, static_argnums, options, lambda: (wide.value, is_wide()))
+        for options in (_CPU_OPTIONS, GPU_OPTIONS)
+    )
 
     @functools.wraps(function)
     def call(*args: Any) -> R:
@@ -111,6 +114,8 @@ def padded_length(n: int, is_skipped: bool = False) -> int:
 
     The steps are coarse where a CPU's loops skip the padding, or are short anyway.
     """
+    if is_skipped and 128 < n <= 512 and not is_wide():
+        return 512
     steps = 1 if (is_skipped or n <= 512) and not is_wide() else 3 if n <= 2**14 else 8
     lengths = np.ceil(round_up(n, 64) * 2 ** (-np.arange(steps) / steps) / 8).astype(int) * 8
     return int(lengths[lengths >= max(n, 64)].min())

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.core import cache
 from dpjax.results.diagnostics import rhat_and_ess
 
 
@@ -35,16 +37,22 @@ def isolated(function: Callable[..., Any], *args: Any, cores: int = 1) -> Any:
 
 @contextlib.contextmanager
 def worker(cores: int = 1) -> Iterator[ProcessPoolExecutor]:
-    """A process, started by its first task, that may use only this many cores."""
+    """A process, started by its first task, with only this many cores and no kept programs."""
     every = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(every)[:cores])
     try:
-        with ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",)
-        ) as pool:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (folder,)) as pool,
+        ):
             yield pool
     finally:
         os.sched_setaffinity(0, every)
+
+
+def _begin(folder: str) -> None:
+    warnings.simplefilter("ignore")
+    os.environ[cache.VARIABLE] = folder
 
 
 def timed(
@@ -57,6 +65,15 @@ def timed(
         result = function()
         times.append(clock() - start)
     return min(times), result
+
+
+def worked(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """`timed`, in CPU seconds, with those of child processes."""
+
+    def clock() -> float:
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    return timed(function, repeats, clock)
 
 
 def python(*arguments: Any) -> str:
