@@ -34,7 +34,8 @@ def weighted_sums(weights: Array, terms: Array) -> Array:
         )
         own, terms = ("", terms[..., 0]) if is_shared else ("c", terms)
         return contract(f"kbnc,sbn{own}->bksc", weights, terms).sum(0)
-    if is_wide() and (len(terms) <= 6 if is_shared else weights.shape[2] >= 32):
+    few = 6 if weights.shape[2] > 1 else 16  # lanes that share the terms fill a product sooner
+    if is_wide() and (len(terms) <= few if is_shared else weights.shape[2] >= 32):
         return (weights[:, None] * terms).sum(2)  # as matrix products they would be tiny
     if is_shared:  # these need no transposed copy
         return contract("sn,knc->skc", terms[..., 0], weights).swapaxes(0, 1)
@@ -168,6 +169,11 @@ def close_gaps(labels: Labels, sizes: PerSlot, top: Any = None) -> tuple[Labels,
 def renumbered(labels: Labels, capacity: int) -> tuple[Labels, PerLane, PerSlot]:
     """`labels` without gaps, their count, and each slot's size before the gaps were closed."""
     sizes = cluster_sizes(labels, capacity)
+    if is_wide() and capacity <= 32:  # the slots in use are the bits of one word
+        own = jnp.where(labels < 0, 0, np.uint32(1) << labels.astype(jnp.uint32))
+        used = jnp.bitwise_or.reduce(own, axis=0)
+        below, count = (lax.population_count(a).astype(jnp.int32) for a in (used & (own - 1), used))
+        return jnp.minimum(below, labels), count, sizes
     return *close_gaps(labels, sizes), sizes
 
 
