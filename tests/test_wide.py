@@ -187,3 +187,19 @@ def test_the_slice_samplers_start_fetches_nothing_from_the_card():
     card, host = isolated(waits.start, Job("slice", 2_000, 2, 2))
     assert card == [0]  # for the labels of both chains
     assert sum(host) > 0
+
+
+@slow
+def test_slots_grow_at_the_same_sweep_in_any_chunks(monkeypatch):
+    """Rounding depends on their number, and the chunks on the clock."""
+    data, family, _ = exact.case("gaussian1", 60)
+    last = []
+    for periods in (1, 256):
+        monkeypatch.setattr(driver, "_paced", lambda *_: periods)
+        problem = mixture_problem(data, family, dpjax.PitmanYor(12.0), "collapsed")
+        problem.capacity = lambda _: 32
+        run, seen = Run(problem, (1,), Length(4, 0, 200)), {}
+        jobs = [(run.batches[0], run.schedule)]
+        driver.run(jobs, lambda batch: seen.update({batch.kernel.capacity: batch.num_done}))
+        last.append(seen[32])
+    assert 1 < last[0] == last[1] < 200

@@ -162,7 +162,10 @@ def pick(array: Array, index: Array, axis: int = 0) -> Array:
 
 
 def running_sum(values: Array) -> Array:
-    """The cumulative sum along the first axis, rounded the same way at any length."""
+    """The cumulative sum along the first axis. A CPU rounds it the same way at any length."""
+    if is_wide() and len(values) <= 32:  # a masked sum needs no launch of its own
+        earlier = np.tri(len(values), dtype=bool).reshape(len(values), -1, *[1] * (values.ndim - 1))
+        return jnp.where(earlier, values, 0).sum(1, values.dtype)
     if is_wide():
         return jnp.cumsum(values, 0)
     return lax.scan(lambda total, v: (total + v,) * 2, jnp.zeros_like(values[0]), values)[1]

@@ -70,7 +70,7 @@ def add_up(terms: Any) -> Array:
 
 def sum_rows(term: Callable[..., Array], *arrays: Array) -> Array:
     """Σ_i term(a[i], b[i], ...). A CPU does not store the terms."""
-    if is_wide():
+    if is_wide() and len(arrays[0]) > 4:  # a few additions fuse with what is near
         return jax.vmap(term)(*arrays).sum(0)
     trips = len(arrays[0]) // _ROWS_AT_ONCE - 1
     first = len(arrays[0]) - _ROWS_AT_ONCE * trips * (trips > 0)

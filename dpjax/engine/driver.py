@@ -109,6 +109,10 @@ def _run_pack(pack: Sequence[Job], where: Any, report: Callable[[Batch], None] |
         span = np.array([done, len(index), first, schedule.stride], np.int32)
         later, draws, overflow = _advance(kernel, room, model, state, words, span)
         if np.asarray(overflow).any():
+            # A GPU's rounding depends on the slots, so they grow at one sweep, whatever the chunks.
+            if device.is_wide() and not kernel.restarts and len(index) > kernel.period:
+                periods = len(index) // kernel.period // 2
+                continue
             kernel = kernel.grown()
             if kernel.restarts:
                 kernel, start = lead.start(kernel)
