@@ -18,16 +18,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
-_COSTLY_EXAMPLES = (
+#: The ends of the names of examples and single cases that compile samplers of their own.
+_COSTLY = (
     *(".Binomial", ".Bernoulli", ".Categorical", ".DiagonalGaussian", ".LinearRegression"),
     *(".LowRankGaussian", ".Poisson", ".kernels.slice", ".sweep_growth"),
+    *(f"test_examples_run[{page}]" for page in ("extending", "numpyro", "kernels", "methods")),
+    "test_the_accelerator_algorithms[collapsed]",
+    "test_a_data_set_gets_the_draws_that_it_gets_alone[regression]",
+    "test_grids[settings1]",
+    "test_extreme_concentrations[1000000.0-82]",
+    "test_samplers_and_prediction[product-collapsed]",
+    "test_hard_inputs[more columns than rows]",
+    "test_mcmc_goes_on_after_its_warmup_from_starts_that_differ[slice]",
 )
 
 
 def pytest_collection_modifyitems(items):
-    """The docstrings' examples that compile a sampler of their own run with the slow tests."""
+    """They run with the slow tests."""
     for item in items:
-        if isinstance(item, pytest.DoctestItem) and item.name.endswith(_COSTLY_EXAMPLES):
+        if item.name.endswith(_COSTLY):
             item.add_marker(pytest.mark.slow)
 
 

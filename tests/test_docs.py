@@ -77,14 +77,7 @@ CONCLUSIONS = {
 
 
 @pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "extending"))
-        for page in PAGES
-        if blocks(page, "python")
-    ],
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, outputs = tutorials.run(page)

@@ -221,7 +221,8 @@ def test_the_command_reports_the_groups_that_are_asked_for(skewed, run, tmp_path
     fit, truth = skewed
     pd.DataFrame(fit.data, columns=fit.columns).to_csv("table.csv", index=False)
     short = "mixture", "table.csv", "--num-chains", 32, "--num-samples", 100
-    assert "2 groups and 2 stray rows" in run(*short, "--num-groups", 2, "--out", "two")
+    printed = run(*short, "--num-groups", 2, "--out", "two")
+    assert "2 groups, of 200 and 48, apart from 2 stray rows" in printed
     np.testing.assert_array_equal(
         pd.read_csv("two/clusters.csv")["cluster"], np.maximum(truth - 1, 0)
     )
