@@ -249,6 +249,13 @@ def test_rows_that_do_not_vary(key, wards, data):
     np.testing.assert_allclose(fit.proportions().mean, 1)
 
 
+def test_a_column_of_the_strata_is_not_modelled(wards):
+    table = wards[0]
+    for strata in ("ward", table["ward"], table["ward"].to_numpy(), list(table["ward"])):
+        mixture = mixture_problem(table, wards[1].family, strata=strata).mixture
+        assert (mixture.columns, mixture.strata.column) == (("x",), "ward")
+
+
 @given(st.lists(st.integers(-3, 3) | st.text("ab1", min_size=1, max_size=2), min_size=1))
 def test_names_come_back(names):
     found = Stratification.of(names, len(names))

@@ -70,11 +70,22 @@ def taken_from(data: Any, strata: Any) -> tuple[Any, Any]:
         if strata not in columns:
             has = f"its columns are {columns!r:.200}" if columns else "they have no column names"
             raise ValueError(f"{option('strata')} names no column of the data: {strata!r}; {has}")
-        strata = data[strata]
-    name = getattr(strata, "name", None)
-    if name in columns and np.array_equal(data[name], strata):
-        data = data[[column for column in columns if column != name]]
-    return data, strata
+        held, strata = [strata], data[strata]
+    else:  # as data, such a column would make a group of each stratum
+        held = [] if strata is None else [name for name in columns if _same(data[name], strata)]
+    if not held:
+        return data, strata
+    strata = strata if getattr(strata, "name", None) in held else data[held[0]]
+    return data[[name for name in columns if name not in held]], strata
+
+
+def _same(column: Any, strata: Any) -> bool:
+    import pandas
+
+    if np.shape(column) != np.shape(strata):
+        return False
+    first, second = (pandas.Series(np.asarray(own, object)) for own in (column, strata))
+    return bool(first.equals(second))
 
 
 def _vector(strata: Any, num_rows: int) -> Any:

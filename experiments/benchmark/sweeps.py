@@ -17,6 +17,8 @@ from experiments.benchmark.tools import (
 from experiments.data import standardized
 from experiments.study import CONFIGS
 
+_USUAL: Any = {"num_samples": 1_000}  #: as in a sweep, where a lone fit might stop sooner
+
 
 def _sweep() -> None:
     data, family = standardized(dpjax.datasets.load("galaxies").to_numpy(float))
@@ -24,7 +26,7 @@ def _sweep() -> None:
     with tempfile.TemporaryDirectory() as folder:
 
         def alone(alpha: float) -> Any:
-            fit = dpjax.fit_mixture(key, data, family=family, concentration=alpha)
+            fit = dpjax.fit_mixture(key, data, family=family, concentration=alpha, **_USUAL)
             return fit.save(Path(folder, "fit.nc"), overwrite=True) or fit
 
         def together() -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.core import checks
 from dpjax.core.axes import PerLane
 from dpjax.core.device import pick, put, row, running_sum, window
 from dpjax.core.fusion import one_kernel, stored
@@ -21,6 +22,9 @@ def seated(stream: Stream, model: Model, state: State) -> State:
         return state
     assert state.stats is not None
     codes, (n, lanes), capacity = model.strata.codes, state.labels.shape, len(state.stats)
+    checks.count(
+        "strata × cluster slots × chains", len(model.strata.sizes) * capacity * lanes, 1, 2**31 - 1
+    )
     coins, alpha = stream.split(jnp.float32), state.learned["stratum_concentration"]
 
     def count(model: Model, state: State) -> Seats:
