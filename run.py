@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -35,6 +34,20 @@ def gpu_extra() -> str:
     return ""
 
 
+def interpreter() -> str:
+    """The Python that .python-version names, for which every dependency has a build."""
+    wanted = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
+    own, needed = sys.version_info[:2], tuple(map(int, wanted.split(".")))
+    if own == needed:
+        return sys.executable
+    if found := shutil.which(f"python{wanted}"):
+        return found
+    if own < needed:
+        sys.exit(f"error: dpjax needs Python {wanted}, and python{wanted} is not on the PATH")
+    print(f"python{wanted} is not on the PATH, so pip may have to compile.", file=sys.stderr)
+    return sys.executable
+
+
 def install(*names: str) -> None:
     """Install the checkout with these extras, unless that was done for this pyproject.toml."""
     extras = f"[{','.join(filter(None, names))}]" if any(names) else ""
@@ -42,12 +55,17 @@ def install(*names: str) -> None:
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     print(f"Installing dpjax{extras} in {ENVIRONMENT}", file=sys.stderr)
-    if not PYTHON.exists():
-        venv.create(ENVIRONMENT, with_pip=True)
+    if not PYTHON.exists() and subprocess.call(
+        [interpreter(), "-m", "venv", ENVIRONMENT], cwd=ROOT
+    ):
+        sys.exit("error: the environment could not be made; the message is above")
     if subprocess.call(
         [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}{extras}"]
     ):
-        sys.exit("error: the installation failed; pip's message is above")
+        sys.exit(
+            "error: the installation failed; pip's message is above. "
+            f"If it is about Python's version, delete {ENVIRONMENT}"
+        )
     stamp.write_bytes(wanted)
 
 

@@ -166,3 +166,18 @@ def test_the_launcher_installs_for_the_driver_or_says_why_not(monkeypatch, capsy
     monkeypatch.setattr(launcher.subprocess, "run", lambda *a, **k: SimpleNamespace(stdout=said))
     assert launcher.gpu_extra() == extra
     assert ("will not be used" in capsys.readouterr().err) == (not extra)
+
+
+@pytest.mark.parametrize(
+    ("version", "on_path", "expected"),
+    [((3, 14), "other", "own"), ((3, 15), "other", "other"), ((3, 15), None, "own")],
+)
+def test_the_launcher_prefers_the_python_with_builds(monkeypatch, version, on_path, expected):
+    monkeypatch.setattr(launcher.shutil, "which", {"python3.14": on_path}.get)
+    fake = SimpleNamespace(version_info=version, executable="own", stderr=None, exit=sys.exit)
+    monkeypatch.setattr(launcher, "sys", fake)
+    assert launcher.interpreter() == expected
+    fake.version_info = (3, 11)
+    monkeypatch.setattr(launcher.shutil, "which", lambda _: None)
+    with pytest.raises(SystemExit, match=r"needs Python 3\.14"):
+        launcher.interpreter()

@@ -1,7 +1,5 @@
 """The accelerator's forms against exact answers: on a GPU where there is one, else on the CPU."""
 
-import sys
-
 import exact
 import jax
 import numpy as np
@@ -178,7 +176,6 @@ def test_splits_and_merges_in_many_blocks(long, num_stages, monkeypatch):
 
 
 @slow
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="NumPy's reads cannot be counted before")
 def test_the_slice_samplers_start_fetches_nothing_from_the_card():
     with waits.noted() as seen:
         array = jax.numpy.zeros((), np.float32)

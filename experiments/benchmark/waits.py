@@ -17,10 +17,7 @@ from experiments.benchmark.programs import Job
 
 @contextlib.contextmanager
 def noted() -> Iterator[dict[Any, list[int]]]:
-    """For each device, the bytes of every read of an array by the host, and 0 for every wait.
-
-    Before Python 3.12, which the suite needs anyway, it would miss NumPy's reads.
-    """
+    """For each device, the bytes of every read of an array by the host, and 0 for every wait."""
     kind: Any = type(jnp.zeros(()))
     waits: dict[Any, list[int]] = defaultdict(list)
 
