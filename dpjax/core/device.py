@@ -7,7 +7,7 @@ elsewhere is written once against the primitives here and in `samplers.slots`.
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,6 @@ from jax import Array, lax
 
 from dpjax.core import forks
 from dpjax.core.programs import Program
-
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 #: ``with wide(True):`` runs the accelerator's algorithms on any device. Part of jit's cache key.
 wide = jax.make_user_context(default_value=None)
@@ -50,7 +45,7 @@ def host_device() -> Any:
         return jax.local_devices()[0]
 
 
-def tuned_jit(function: Callable[..., R], static_argnums: Any = ()) -> Callable[..., R]:
+def tuned_jit[R](function: Callable[..., R], static_argnums: Any = ()) -> Callable[..., R]:
     """`jax.jit` for a whole program, with the options that suit the device. It is kept on disk."""
     on_cpu, on_gpu = (
         Program(function, static_argnums, options, lambda: (wide.value, is_wide()))
@@ -65,7 +60,7 @@ def tuned_jit(function: Callable[..., R], static_argnums: Any = ()) -> Callable[
     return call
 
 
-def in_float64(function: Callable[P, R]) -> Callable[P, R]:
+def in_float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For small steps between which the host decides: run on the CPU, with 64-bit types allowed.
 
     That holds for this thread only. On a GPU each would be a launch and a wait.
@@ -80,7 +75,7 @@ def in_float64(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def float64_inside(function: Callable[..., R]) -> Callable[..., R]:
+def float64_inside[R](function: Callable[..., R]) -> Callable[..., R]:
     """64-bit types in a part of a caller's program, whose arguments and results are its own types.
 
     JAX applies `vmap` to a traced program later, when 64-bit types would no longer be allowed.
@@ -121,7 +116,7 @@ def padded_length(n: int, is_skipped: bool = False) -> int:
     return int(lengths[lengths >= max(n, 64)].min())
 
 
-def each_lane(function: Callable[..., R], *arguments: Any) -> R:
+def each_lane[R](function: Callable[..., R], *arguments: Any) -> R:
     """Apply a function of one chain to arguments and results that have lanes last."""
     if is_wide() or jax.tree.leaves(arguments)[0].shape[-1] > 1:
         return jax.vmap(function, -1, -1)(*arguments)
@@ -129,7 +124,7 @@ def each_lane(function: Callable[..., R], *arguments: Any) -> R:
     return jax.tree.map(lambda array: jnp.asarray(array)[..., None], result)
 
 
-def if_any(lanes: Array, function: Callable[[T], T], value: T) -> T:
+def if_any[T](lanes: Array, function: Callable[[T], T], value: T) -> T:
     """`function(value)`, which changes only these lanes. It is skipped if there are none."""
     # A conditional would copy `value`, and a loop updates it in place.
     return lax.fori_loop(
@@ -181,7 +176,7 @@ def matmul(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def cast(tree: T, dtype: Any) -> T:
+def cast[T](tree: T, dtype: Any) -> T:
     """`tree` with every floating-point leaf in `dtype`."""
 
     def leaf(value: Any) -> Any:

@@ -7,7 +7,7 @@ short vectors. The attribute used here is the one that XLA's own small-loop pass
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from dpjax.core.device import is_wide, put
-
-R = TypeVar("R")
 
 #: From this many floats on, XLA hands a reduction to a library, which a single kernel cannot call.
 LIBRARY_SIZE = 4_096
@@ -34,7 +32,7 @@ _SUPPORTED = _REDUCTIONS | set(
 )
 
 
-def one_kernel(function: Callable[..., R]) -> Callable[..., R]:
+def one_kernel[R](function: Callable[..., R]) -> Callable[..., R]:
     """`function` as a single CPU kernel, which under `vmap` runs in a loop.
 
     It is left as it is on an accelerator, and where it needs anything else than plain arithmetic
@@ -66,7 +64,7 @@ def stored(value: Array) -> Array:
     return value if is_wide() else _keep_call(_identity(lax.optimization_barrier(value)))
 
 
-def launched(value: R) -> R:
+def launched[R](value: R) -> R:
     """`value`, computed once on an accelerator, where XLA would copy its code into each reader."""
     return lax.optimization_barrier(value) if is_wide() else value
 

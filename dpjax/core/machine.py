@@ -7,16 +7,13 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from dpjax.core import cgroups, stopping
 from dpjax.core.device import wide
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _cpu_limit = functools.cache(cgroups.cpu_limit)
 _memory_limit = functools.cache(cgroups.memory_limit)
@@ -28,7 +25,7 @@ def num_cores() -> int:
     return math.ceil(min(cores or 1, _cpu_limit()))
 
 
-def in_threads(
+def in_threads[T, R](
     function: Callable[[T], R], items: Sequence[T], num_threads: int | None = None
 ) -> list[R]:
     """`function` of each item, on worker threads that keep the caller's settings.
@@ -63,7 +60,7 @@ def in_threads(
         pool.shutdown(wait=False)
 
 
-def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def parallel_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` of each item, on all cores. XLA and NumPy release the interpreter's lock."""
     return [function(items[0])] if len(items) == 1 else in_threads(function, items)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jax import Array, lax
 from dpjax.core.device import is_wide
 from dpjax.core.fusion import stored
 from dpjax.core.random import Stream
-
-T = TypeVar("T")
 
 
 class Proposal(NamedTuple):
@@ -28,7 +26,7 @@ def accepts(log_ratio: Array, uniform: Array) -> Array:
     return stored(jnp.log(uniform) < log_ratio)
 
 
-def metropolis(
+def metropolis[T](
     stream: Stream, propose: Callable[[Stream, Array, T], Proposal], start: T, steps: int
 ) -> tuple[T, Array]:
     """The values after `steps` of `propose(stream, step, current)`, and how many were accepted."""

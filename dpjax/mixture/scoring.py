@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from dpjax.samplers.kernel import CELLS, OPENS_TABLE
 if TYPE_CHECKING:
     from dpjax.mixture.fit import MixtureFit
 
-T = TypeVar("T")
 
 _CANDIDATES = {conditionals.SCORE: 8, conditionals.REDRAW: 2, conditionals.PIN: 4}
 _PROPOSAL_ENTRIES = 2**23
@@ -78,7 +77,7 @@ class Scorer:
         factoring = self.width * (4 + min(self.units.x.shape[1], (2 * self.width) ** 0.5))
         return float(tries * (clusters + 2) * (self.width + 60) + factoring)
 
-    def with_room(self, compute: Callable[[], T]) -> T:
+    def with_room[T](self, compute: Callable[[], T]) -> T:
         """`compute()`, begun again with more slots for as long as it runs out of them."""
         while True:
             with contextlib.suppress(Overflow):

@@ -4,14 +4,13 @@ import html
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-T = TypeVar("T")
 
 _NOTEBOOK_ROWS = 40
 _PROSE = 32  #: a column with a text of more characters is set as prose
@@ -105,7 +104,7 @@ def in_notebook(
     return '<div class="tex2jax_ignore mathjax_ignore">\n{}\n</div>'.format("\n".join(parts))
 
 
-def or_plain(show: Callable[[T], str], result: T) -> str | None:
+def or_plain[T](show: Callable[[T], str], result: T) -> str | None:
     """For `_repr_html_`: silent, and None on a failure, so that the notebook shows the `repr`."""
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from dpjax.partitions.draws import by_size
 from dpjax.partitions.estimate import estimate_partition
 from dpjax.partitions.losses import named
 from dpjax.results import comparison
-
-T = TypeVar("T")
 
 _JOINED_DRAWS = (8, 48)  #: the fewest and the most whose clusters are joined into groups
 _JOINING_WORK = 2e8
@@ -188,7 +186,7 @@ class Grouped(abc.ABC):
         keeps = is_one and not num_groups and (self._has_classes() or self._strata_differ())
         return draws if keeps else joined
 
-    def _once(self, compute: Callable[[], T], name: str, loss: str | None) -> T:
+    def _once[T](self, compute: Callable[[], T], name: str, loss: str | None) -> T:
         """`compute()`, kept from the first time that `name` was asked for under `loss`."""
         key = name, self.grouping if loss is None else loss
         if key not in self._kept:
