@@ -234,3 +234,15 @@ def test_the_command_reports_the_groups_that_are_asked_for(skewed, run, tmp_path
 def test_far_groups_are_no_reason_to_join_a_pair():
     data, _, best = blobs(7, 20_000, 8, 200)
     assert dpjax.adjusted_rand_index(joining.joined(data, best), best) > 0.99
+
+
+@pytest.mark.parametrize("num_groups", [None, 2])
+def test_draws_are_joined_together_as_they_are_alone(num_groups):
+    rng = np.random.default_rng(0)
+    points = rng.standard_t(3, (200, 2)) + 6 * (np.arange(200) % 3)[:, None]
+    centres = [points[rng.choice(200, count)] for count in (1, 2, 5, 9, 20, 180)]
+    draws = np.stack([np.square(points[:, None] - own).sum(2).argmin(1) for own in centres])
+    draws[3, rng.choice(200, 40)] = 9  # a background
+    together = joining.joined(points, draws, num_groups)
+    np.testing.assert_array_equal(together, [joining.joined(points, z, num_groups) for z in draws])
+    assert together[4].max() + 1 < 20

@@ -15,29 +15,31 @@ class Moments(NamedTuple):
     @classmethod
     def by_share(cls, points: np.ndarray, shares: np.ndarray) -> "Moments":
         """Of (n, d) points, from the (K, n) shares of each that the clusters hold."""
-        members = [own.nonzero()[0] for own in shares]
-        return cls._of(
-            points, members, [own[rows] for own, rows in zip(shares, members, strict=True)]
-        )
-
-    @classmethod
-    def by_label(cls, points: np.ndarray, labels: np.ndarray) -> "Moments":
-        """Of (n, d) points, from labels without gaps."""
-        members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-        return cls._of(points, members, [np.ones(len(rows)) for rows in members])
-
-    @classmethod
-    def _of(
-        cls, points: np.ndarray, members: list[np.ndarray], weights: list[np.ndarray]
-    ) -> "Moments":
-        count, d = len(members), points.shape[1]
+        count, d = len(shares), points.shape[1]
         sizes, means, scatters = np.empty(count), np.empty((count, d)), np.empty((count, d, d))
-        for k, (rows, weight) in enumerate(zip(members, weights, strict=True)):
+        for k, share in enumerate(shares):
+            weight = share[rows := share.nonzero()[0]]
             own, sizes[k] = points.take(rows, 0), weight.sum()
             means[k] = weight @ own / sizes[k]
             own -= means[k]
             scatters[k] = (own.T * weight) @ own
         return cls(sizes, means, scatters)
+
+    @classmethod
+    def by_label(cls, points: np.ndarray, labels: np.ndarray, count: int = 0) -> "Moments":
+        """Of (n, d) points, from (n,) labels, or from (draw, n) ones that no two draws share.
+
+        There are at least `count` clusters, and the empty ones are all zeros.
+        """
+        sizes, (n, d) = np.bincount(labels.ravel(), minlength=count), points.shape
+        rows, ends = points.take(np.argsort(labels, None, kind="stable") % n, 0), sizes.cumsum()
+        means, scatters, used = np.zeros((len(sizes), d)), np.zeros((len(sizes), d, d)), sizes > 0
+        means[used] = np.add.reduceat(rows, (ends - sizes)[used]) / sizes[used, None]
+        rows = rows - means.repeat(sizes, 0)
+        for k in np.flatnonzero(sizes > 1).tolist():
+            own = rows[ends[k] - sizes[k] : ends[k]]
+            scatters[k] = own.T @ own
+        return cls(sizes.astype(float), means, scatters)
 
     def joined(self, a: np.ndarray, b: np.ndarray) -> "Moments":
         """Those of each cluster in `a` together with its partner in `b`."""

@@ -10,8 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from dpjax.core.moments import Moments
-
 _ACROSS = 0.6  #: the power of the ratio of widths that multiplies a separation
 _WIDEST = 0.5  #: the largest log ratio that counts, as tails are wider than cores
 _CROWD = 10  #: times a pair's rows, which lie near enough to have been picked
@@ -54,21 +52,24 @@ def of_a_cut(share: np.ndarray) -> np.ndarray:
     return np.asarray((below + above) / sds)
 
 
+def variety(sizes: np.ndarray, scatters: np.ndarray, whiteners: np.ndarray) -> np.ndarray:
+    """For each draw, the share of the differences between its clusters' shapes that is not chance.
+
+    `sizes` is (draw, cluster). The `whiteners` make each draw's usual covariance the identity.
+    """
+    d, rows, whiteners = scatters.shape[-1], np.maximum(sizes - 1, 0), whiteners[:, None]
+    shapes = whiteners @ scatters @ whiteners.mT / np.maximum(rows, 1)[..., None, None]
+    spread = (rows * np.square(shapes - np.eye(d)).sum((2, 3))).sum(1)
+    by_chance = np.maximum((sizes > 1).sum(1) - 1, 1) * d * (d + 1)
+    return np.asarray(1 - by_chance / np.maximum(spread, by_chance))
+
+
 class Bar(NamedTuple):
     """The separation that two pieces of one group can have, among n rows in d columns."""
 
     n: int
     d: int
-    variety: float  #: the share of the differences between the clusters' shapes that is not chance
-
-    @classmethod
-    def among(cls, moments: Moments, whitener: np.ndarray) -> "Bar":
-        """For clusters with these moments. `whitener` makes their usual covariance the identity."""
-        (sizes, means, scatters), rows = moments, np.maximum(moments.sizes - 1, 1)
-        d, shapes = means.shape[1], whitener @ scatters @ whitener.T / rows[:, None, None]
-        spread = (sizes - 1) @ np.square(shapes - np.eye(d)).sum((1, 2))
-        by_chance = max((sizes > 1).sum() - 1, 1) * d * (d + 1)
-        return cls(int(sizes.sum()), d, float(1 - by_chance / max(spread, by_chance)))
+    variety: np.ndarray  #: of each pair's draw; see `variety`
 
     def __call__(
         self, larger: np.ndarray, smaller: np.ndarray, skew: np.ndarray | float = 0.0
@@ -92,9 +93,13 @@ def credit(across: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(_ACROSS * np.minimum(across, _WIDEST)))
 
 
-def in_radius(squares: list[np.ndarray], weights: list[np.ndarray]) -> float:
-    """The separation of two groups in log radius, from the squared radii of weighted rows."""
-    logs = [np.log(own + 1e-9) for own in squares]
-    means = [np.average(own, weights=w) for own, w in zip(logs, weights, strict=True)]
-    sds = [math.sqrt(np.cov(own, aweights=w)) for own, w in zip(logs, weights, strict=True)]
-    return float(abs(means[0] - means[1]) / max(sum(sds), 1e-9))
+def in_radius(squares: np.ndarray, weights: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """The separation in log radius of groups 0 and 1, of 2 and 3, and so on.
+
+    `squares` are the squared radii of weighted rows, and `side` their groups.
+    """
+    logs, totals = np.log(squares + 1e-9), np.bincount(side, weights)
+    means = np.bincount(side, weights * logs) / totals
+    freedom = totals - np.bincount(side, weights**2) / totals
+    sds = np.sqrt(np.bincount(side, weights * (logs - means[side]) ** 2) / freedom)
+    return np.asarray(np.abs(means[::2] - means[1::2]) / np.maximum(sds[::2] + sds[1::2], 1e-9))

@@ -177,9 +177,7 @@ class Grouped(abc.ABC):
         points, draws = self._points, self.label_draws
         (n, d), clusters = points.shape, float(draws[0].max()) + 1
         count = np.clip(_JOINING_WORK / ((d + 8) ** 2 * (n + clusters**2 * d)), *_JOINED_DRAWS)
-        joined = np.stack(
-            [joining.joined(points, draw, num_groups) for draw in draws[: int(count)]]
-        )
+        joined = joining.joined(points, draws[: int(count)], num_groups)
         is_one = (
             np.median([np.bincount(draw).max() for draw in joined]) > uncertainty.NEARLY_ALL * n
         )
