@@ -72,7 +72,8 @@ class Series(NamedTuple):
         weight = stored(self.counts / (self.counts * state.intercept_variance + noise))
         means = [own * share for own in x]
         raised = means if state.coupling is None else list(map(jnp.add, means, state.coupling))
-        z, form = [*raised, *[1] * state.by_level, -self.means], []
+        z: list[Any] = [*raised, *[1] * state.by_level, -self.means]
+        form = []
         # The diagonal is raised by its rounding error. With few visits σ can come very near 0.
         margin = 1 + _ROUNDING * float(jnp.finfo(x.dtype).eps)
         for i, j in zip(*np.tril_indices(len(z)), strict=True):

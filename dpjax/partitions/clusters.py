@@ -59,7 +59,7 @@ class Clusters:
         """Those of the first and the second groups."""
         return self.width * pairs.draw + pairs.first, self.width * pairs.draw + pairs.second
 
-    def separation(
+    def apart(
         self, pooled: Moments, groups: np.ndarray, pairs: Pairs
     ) -> tuple[np.ndarray, np.ndarray]:
         """Of each pair, over its bar and plain. `pooled` has the moments of the `groups`."""

@@ -116,7 +116,7 @@ def _joined(clusters: Clusters, groups: np.ndarray, num_groups: int | None) -> n
             0, len(pairs.draw), step := _ENTRIES // (clusters.d**2 + width + 64) + 1
         ):
             some = pairs.some(slice(start, start + step))
-            apart[some], plain[some] = clusters.separation(pooled, groups, some)
+            apart[some], plain[some] = clusters.apart(pooled, groups, some)
 
     for k in np.flatnonzero(((groups >= 0) & ~is_name).any(0)):
         draws = np.flatnonzero((groups[:, k] >= 0) & ~is_name[:, k])

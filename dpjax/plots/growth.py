@@ -17,7 +17,9 @@ def shown_groups(fit: GrowthFit) -> list[int]:
     """The groups that are worth a curve: the largest, without stray subjects."""
     sizes = np.bincount(fit.partition())
     return [
-        g for g in range(len(sizes))[:_MOST_GROUPS] if not g or not is_stray(sizes, sizes.sum())[g]
+        g
+        for g in range(len(sizes))[:_MOST_GROUPS]
+        if not g or not is_stray(sizes, int(sizes.sum()))[g]
     ]
 
 
