@@ -18,25 +18,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
-#: The ends of the names of examples and single cases that compile samplers of their own.
-_COSTLY = (
-    *(".Binomial", ".Bernoulli", ".Categorical", ".DiagonalGaussian", ".LinearRegression"),
-    *(".LowRankGaussian", ".Poisson", ".kernels.slice", ".sweep_growth"),
-    *(f"test_examples_run[{page}]" for page in ("extending", "numpyro", "kernels", "methods")),
-    "test_the_accelerator_algorithms[collapsed]",
-    "test_a_data_set_gets_the_draws_that_it_gets_alone[regression]",
-    "test_grids[settings1]",
-    "test_extreme_concentrations[1000000.0-82]",
-    "test_samplers_and_prediction[product-collapsed]",
-    "test_hard_inputs[more columns than rows]",
-    "test_mcmc_goes_on_after_its_warmup_from_starts_that_differ[slice]",
-)
 
 
 def pytest_collection_modifyitems(items):
-    """They run with the slow tests."""
+    """The examples and single cases that slow.txt names run with the slow tests."""
+    lines = (ROOT / "tests/slow.txt").read_text(encoding="utf-8").splitlines()
+    ends = tuple(line for line in lines if line and not line.startswith("#"))
     for item in items:
-        if item.name.endswith(_COSTLY):
+        if item.name.endswith(ends):
             item.add_marker(pytest.mark.slow)
 
 

@@ -88,6 +88,15 @@ def test_patched_code_is_never_stale(folder, monkeypatch):
     assert len(list(folder.iterdir())) == 2
 
 
+def test_defining_a_family_leaves_the_keys_of_others_alone():
+    key = fingerprint.of(dpjax.Poisson).key
+
+    class Unused(dpjax.Binomial):
+        pass
+
+    assert fingerprint.of(dpjax.Poisson).key == key
+
+
 def test_a_users_code_and_numbers_are_not_kept(folder):
     class Shifted(dpjax.Poisson):
         def log_base(self, x):

@@ -147,8 +147,12 @@ def _is_own(module: str) -> bool:
 
 
 def _is_bookkeeping(name: str, member: Any) -> bool:
-    """Python adds some entries to a class as it is used, and a dict there is a registry."""
-    return (name.startswith("__") and not callable(member)) or isinstance(member, dict)
+    """Python adds some entries to a class as it is used, and a dict there is a registry.
+
+    The function that gives a class's annotations holds all of those.
+    """
+    is_added = name.startswith("__annotate") or (name.startswith("__") and not callable(member))
+    return is_added or isinstance(member, dict)
 
 
 def _captured(function: Any) -> Iterator[Any]:
