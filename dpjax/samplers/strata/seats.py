@@ -22,9 +22,8 @@ def seated(stream: Stream, model: Model, state: State) -> State:
         return state
     assert state.stats is not None
     codes, (n, lanes), capacity = model.strata.codes, state.labels.shape, len(state.stats)
-    checks.count(
-        "strata × cluster slots × chains", len(model.strata.sizes) * capacity * lanes, 1, 2**31 - 1
-    )
+    cells = len(model.strata.sizes) * capacity * lanes
+    checks.count("strata × cluster slots × chains", cells, 1, 2**31 - 1)
     coins, alpha = stream.split(jnp.float32), state.learned["stratum_concentration"]
 
     def count(model: Model, state: State) -> Seats:
@@ -43,7 +42,7 @@ def seated(stream: Stream, model: Model, state: State) -> State:
             return counts, tables, put(opens, t, is_first), put(totals, t, fresh + earlier)
 
         start = (
-            jnp.zeros(len(model.strata.sizes) * capacity * lanes, jnp.int32),
+            jnp.zeros(cells, jnp.int16 if n < 2**15 else jnp.int32),  # clearing it takes a while
             jnp.zeros(capacity * lanes, jnp.int32),
             jnp.zeros(n * lanes, bool),
             jnp.ones(n * lanes, jnp.float32),
