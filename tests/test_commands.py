@@ -225,6 +225,7 @@ def test_a_failure_before_there_is_a_folder_stops_both(without_checkpoints, tmp_
     assert (found[rank], found[1 - rank]) == ((1, ["error: no file"]), STOPPED_BY_THE_OTHER)
 
 
+@pytest.mark.slow
 def test_two_processes_may_finish_far_apart(tmp_path):
     """JAX's shutdown has a time limit, so no work may lie between one's call and the other's."""
     (tmp_path / "c.toml").write_text("kind = 'urn'\nnum_urns = 10\ndiscount = [0.0, 0.5]")

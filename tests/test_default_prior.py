@@ -73,6 +73,7 @@ def test_a_cut_finds_the_one_direction_that_matters(rotated):
 
 
 @unconverged
+@pytest.mark.slow
 def test_many_tight_groups_are_found_under_a_prior_that_insists_on_them(key):
     truth = np.arange(3_000) % 25
     data = 9.0 * np.column_stack(np.divmod(truth, 5)) + np.random.default_rng(0).normal(
@@ -115,6 +116,7 @@ def test_low_rank_clusters_match_enumeration(key, method):
 
 
 @unconverged
+@pytest.mark.slow
 def test_a_wide_correlated_table_has_its_groups(key, tmp_path):
     data, truth = wide_table()
     dpjax.fit_mixture(key, data, num_chains=2, num_samples=60).save(tmp_path / "fit.nc")

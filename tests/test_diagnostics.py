@@ -118,6 +118,7 @@ def test_a_default_fit_stops_early_with_the_draws_of_a_longer_one(key):
 
 
 @unconverged
+@pytest.mark.slow
 def test_a_stubborn_fit_goes_on_alone_but_not_among_many(key, monkeypatch):
     monkeypatch.setattr(diagnostics, "rhat_and_ess", lambda draws: (1.0, draws.shape[1] / 5))
     data, family = reference_model("galaxies")

@@ -323,6 +323,7 @@ def test_units_order_ids_and_gaps_change_nothing(cohort, fit, key, tmp_path):
     np.testing.assert_array_equal(loaded.curve("c007", knots), other.curve("c007", knots))
 
 
+@pytest.mark.slow
 def test_covariates_random_knots_and_few_late_visits(key):
     cohort = dpjax.simulate_growth(key, 120, mean_slopes=[[-3, -1, 1]])
     keep = (cohort.time < 0.6) | (cohort.subject < 4)
@@ -350,6 +351,7 @@ def test_covariates_random_knots_and_few_late_visits(key):
     assert ((fit.knots().lower > [0, 0.5]) & (fit.knots().upper < [0.5, 1])).all()
 
 
+@pytest.mark.slow
 def test_a_small_group_on_another_time_scale(key):
     cohort = dpjax.simulate_growth(
         key, 120, mean_slopes=[[-3, -1, 3], [-7.5, -5, 0]], weights=[9, 1]

@@ -62,6 +62,7 @@ def test_a_traced_finite_mixture(key, method, name):
     exact.assert_means(exact.features(labels), expected, 0.02)
 
 
+@pytest.mark.slow
 def test_a_kernel_is_an_argument_and_learns_its_concentration(key):
     data, family, marginal = exact.case("regression")
     kernel = dpjax.kernels.collapsed(family, dpjax.PitmanYor(dist.Gamma(2, 1.5)))

@@ -204,6 +204,7 @@ def test_hard_inputs_by_the_methods_for_large_data(key, name, method):
 
 
 @unconverged
+@pytest.mark.slow
 def test_density_regression_follows_a_curve(key):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 6, 300)

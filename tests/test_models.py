@@ -105,6 +105,7 @@ def test_kernels_under_mcmc(key, method, how, chains):
     exact.assert_means(samples["concentration"], alpha, 0.05)
 
 
+@pytest.mark.slow
 def test_the_gibbs_half_of_hmc_gibbs(key):
     y, x = np.array([-1.2, -0.9, 0.1, 1.4, 2.0]), np.array([1.0, -1.0, 0.5, 0.0, 2.0])
     prior = {"mean": np.zeros(1), "kappa": 0.5, "df": 3.0, "scale": np.eye(1)}

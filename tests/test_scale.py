@@ -40,6 +40,7 @@ def test_every_chain_finds_the_groups_within_100_sweeps(key, seed, groups, rare)
         assert ari(labels, truth) > ari(best, truth) - 0.01
 
 
+@pytest.mark.slow
 def test_the_slice_sampler_finds_the_groups_without_the_search(key):
     """One chain starts with all rows together, and one with the rows dealt out at random."""
     data, truth, best = blobs(105, 10_000, 4, 5)

@@ -106,6 +106,7 @@ def test_saving_and_loading(galaxies, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+@pytest.mark.slow
 def test_a_growth_sweep_holds_each_value_s_own_fit(key, tmp_path):
     columns = dpjax.simulate_growth(key, 12)[:3]
     options = {"knots": "fixed", "num_chains": 2, "num_warmup": 32, "num_samples": 96}
